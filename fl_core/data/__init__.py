@@ -1,0 +1,1 @@
+"""Data sets, their splits and partitions, and the batches that clients train on."""

@@ -1,0 +1,1 @@
+"""How lanes run fast. Knows no algorithm and no particular model."""

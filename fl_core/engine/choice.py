@@ -1,0 +1,109 @@
+"""Which engine a model gets: a fixed order of preference, checked against the plain engine."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fl_core.engine import cuda
+from fl_core.engine.engines import Batch, Engine, LaneEngine, Loss
+from fl_core.engine.machine import Machine
+from fl_core.engine.network import Network
+from fl_core.engine.sizing import lanes_pay
+from fl_core.errors import InputError, summary
+
+log = logging.getLogger("fl_core")
+_TOLERANCE = 0.02  # rounding can flip a ReLU; a lane that sees another's data is far worse
+_BFLOAT16_TOLERANCE = 0.6
+
+
+def choose(
+    network: Network, loss: Loss, machine: Machine, wanted: str, x: Tensor, y: Tensor
+) -> Engine:
+    """The first engine that reproduces one plain step on the batch `x`, `y`."""
+    plain = Engine(network, loss)
+    probe = _Probe(plain, x, y)
+    lanes = wanted == "lanes" or (wanted == "auto" and lanes_pay(network, machine))
+    candidates = [LaneEngine(network, loss, pads=True, graphs=machine.gpu)] if lanes else []
+    if machine.gpu and wanted != "lanes" and not network.draws:
+        candidates.append(replace(plain, pads=True, graphs=True))
+    if lanes:
+        candidates.append(LaneEngine(network, loss))
+    reasons = []
+    for engine in candidates:
+        if not (reason := probe.fault(engine, _TOLERANCE)):
+            break
+        reasons.append(reason)
+    else:
+        engine = plain
+    if wanted == "lanes" and engine is plain:
+        raise InputError(f"this model cannot run in lanes ({reasons[-1]}); use --engine auto")
+    if reasons and (engine.name == "plain" or machine.gpu):
+        how = "" if engine.graphs or not machine.gpu else " without CUDA graphs"
+        log.warning("Using the %s engine%s: %s.", engine.name, how, reasons[0])
+    if not machine.bfloat16:
+        return engine
+    if reason := probe.fault(replace(engine, bfloat16=True), _BFLOAT16_TOLERANCE):
+        log.warning("Using float32: in bfloat16, %s.", reason)
+    return replace(engine, bfloat16=not reason)
+
+
+class _Probe:
+    """Three lanes with different weights. The middle one is NaN, and must not leak."""
+
+    def __init__(self, plain: Engine, x: Tensor, y: Tensor) -> None:
+        self._plain, self._x, self._y = plain, x, y
+        self._short = min(len(x), max(2, len(x) // 2))
+        self._step(plain, [1.0], Batch(x, y, 1, None, shared=True))  # the model's errors go up
+
+    def fault(self, engine: Engine, tolerance: float) -> str | None:
+        """Why `engine` cannot be used, if there is a reason."""
+        if engine.name == "lanes" and engine.network.draws:
+            return "the model draws random numbers outside dropout layers"
+        try:
+            pairs = self._shared(engine) + (self._padded(engine) if engine.pads else [])
+        except Exception as error:
+            return f"a faster step failed ({summary(error)[:160]})"
+        if all((got - want).norm() <= tolerance * want.norm() for got, want in pairs):
+            return None
+        return "a faster step did not match a plain one"
+
+    def _shared(self, engine: Engine) -> list[tuple[Tensor, Tensor]]:
+        batch = Batch(self._x, self._y, 1, None, shared=True)
+        got = self._step(engine, [1.0, torch.nan, 0.9], batch)
+        want = self._step(self._plain, [1.0, 0.9], batch)
+        return [(g[::2], w) for g, w in zip(got, want, strict=True)]
+
+    def _padded(self, engine: Engine) -> list[tuple[Tensor, Tensor]]:
+        x, y = (t.expand(3, *t.shape) for t in (self._x, self._y))
+        counts = torch.tensor([len(self._x), len(self._x), self._short], device=x.device)
+        real = torch.arange(len(self._x), device=x.device) < counts[:, None]
+        got = self._step(engine, [1.0, torch.nan, 0.9], Batch(x, y, counts * 0 + 1, real, False))
+        short = Batch(self._x[: self._short], self._y[: self._short], 1, None, shared=True)
+        want = self._step(self._plain, [0.9], short)
+        return [(g[2:], w) for g, w in zip(got, want, strict=True)]
+
+    def _step(self, engine: Engine, scales: list[float], batch: Batch) -> list[Tensor]:
+        """Losses, gradients and buffers after one step, with a lane for each scale."""
+        network, device = engine.network, engine.network.device
+        weights, buffers = network.lane_tensors(len(scales))
+        scaled = torch.tensor(scales, device=device)[:, None] * network.initial_weights
+        for name, view in network.weights.views(scaled).items():
+            weights[name].copy_(view)
+        losses, flat = torch.zeros(len(scales), device=device), torch.zeros_like(scaled)
+
+        def step(_: Tensor) -> None:
+            loss, gradients = engine.gradients(weights, buffers, batch)
+            losses.copy_(loss)
+            for view, g in zip(network.weights.views(flat).values(), gradients, strict=True):
+                if g is not None:
+                    view.copy_(g)
+
+        run: Callable[[Tensor], None] = step
+        if engine.graphs and not batch.shared:
+            run = cuda.captured(step, losses)
+        network.load_buffers(buffers, network.initial_statistics)
+        run(losses)
+        return [losses, flat, *(buffer.float() for buffer in buffers.values())]

@@ -1,0 +1,64 @@
+"""What only a GPU needs: graphs of a whole step, and lanes on parallel streams."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+_STREAMS = 16
+
+
+def captured(step: Callable[[Tensor], None], example: Tensor) -> Callable[[Tensor], None]:
+    """`step` as one CUDA graph. It runs twice on `example` first, so reset its state afterwards."""
+    draw = example.clone()
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step(draw)  # creates the optimiser's state and the libraries' workspaces
+        # A step that waits for the host fails here, harmlessly, and not halfway into a capture.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            step(draw)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step(draw)
+
+    def replay(next_draw: Tensor) -> None:
+        draw.copy_(next_draw)
+        graph.replay()
+
+    return replay
+
+
+def in_parallel(of_lane: Callable[[int], T], lanes: int, device: torch.device) -> list[T]:
+    """`of_lane` for every lane; on a GPU the lanes' kernels overlap."""
+    if device.type != "cuda" or lanes == 1:
+        return [of_lane(lane) for lane in range(lanes)]
+    main, streams = torch.cuda.current_stream(), _streams(device)[:lanes]
+    for stream in streams:
+        stream.wait_stream(main)
+    results = []
+    for lane in range(lanes):
+        with torch.cuda.stream(streams[lane % len(streams)]):
+            results.append(of_lane(lane))
+    for stream in streams:
+        main.wait_stream(stream)
+    return results
+
+
+@cache
+def _streams(device: torch.device) -> list[torch.cuda.Stream]:
+    return [torch.cuda.Stream(device) for _ in range(_STREAMS)]
+
+
+def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
+    """A host tensor on the device, without waiting for the work that is queued there."""
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)

@@ -1,0 +1,153 @@
+"""Batching rules that keep lanes in a fast layout; the stock ones reorder at every layer.
+
+Images lie in memory as [batch, height, width, lane, channel]. Folding the lane axis into the
+channels is then free, and a layer of all lanes is one grouped, channels-last call. A rule gets
+the plain tensors under `vmap`, each with the position of its lane axis, or None if it is shared.
+Ordinary autograd records what the rule does.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Axis = int | None
+Laned = tuple[Tensor, Axis]
+Optional = tuple[Tensor | None, Axis]
+
+
+class _ByRule(torch.autograd.Function):
+    @staticmethod
+    def forward(rule: Callable[..., Laned], *tensors: Tensor | None) -> Tensor:
+        return rule(1, *((tensor, None) for tensor in tensors))[0]  # nothing here has lanes
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, rule: Callable[..., Laned], *tensors: Tensor | None) -> Laned:
+        return rule(info.batch_size, *zip(tensors, axes[1:], strict=True))
+
+
+def _front(laned: Laned, lanes: int) -> Tensor:
+    tensor, axis = laned
+    return tensor.expand(lanes, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+
+
+def _stacked(laned: Optional, lanes: int) -> Any:
+    """A parameter of all lanes, end to end along its first axis."""
+    tensor, axis = laned
+    return None if tensor is None else _front((tensor, axis), lanes).flatten(0, 1)
+
+
+def _folded(x: Laned, lanes: int) -> Tensor:
+    """[batch, lanes·channels, ...], channels-last if it is an image."""
+    x_first = _front(x, lanes)
+    if x_first.ndim != 5:
+        return x_first.movedim(0, 1).flatten(1, 2)
+    return x_first.permute(1, 3, 4, 0, 2).flatten(3).permute(0, 3, 1, 2)
+
+
+def _unfolded(y: Tensor, lanes: int) -> Laned:
+    return y.unflatten(1, (lanes, -1)), 1
+
+
+def _shared(*arguments: Optional) -> bool:
+    return all(axis is None for _, axis in arguments)
+
+
+def conv2d(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None,
+    stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1,
+) -> Tensor:  # fmt: skip
+    def rule(lanes: int, x: Laned, w: Laned, b: Optional) -> Laned:
+        if _shared(x, w, b):
+            return F.conv2d(x[0], w[0], b[0], stride, padding, dilation, groups), None
+        wide = _shared(x) and groups == 1  # one batch for all lanes: a single wide product
+        y = F.conv2d(
+            x[0] if wide else _folded(x, lanes),
+            _stacked(w, lanes),
+            _stacked(b, lanes),
+            *(stride, padding, dilation, 1 if wide else groups * lanes),
+        )
+        return _unfolded(y, lanes)
+
+    if input.ndim != 4:
+        return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    return _ByRule.apply(rule, input, weight, bias)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _ByRule.apply(_linear, input, weight, bias)
+
+
+def _linear(lanes: int, x: Laned, w: Laned, b: Optional) -> Laned:
+    if _shared(w, b):
+        y = F.linear(x[0] if _shared(x) else _front(x, lanes), w[0], b[0])
+        return y, None if _shared(x) else 0
+    inputs, weight = _front(x, lanes), _front(w, lanes)
+    bias = None if b[0] is None else _front((b[0], b[1]), lanes)
+    if inputs.ndim != 3:
+        rows = inputs.reshape(lanes, -1, inputs.shape[-1])
+        y = rows @ weight.mT if bias is None else torch.baddbmm(bias[:, None], rows, weight.mT)
+        return y.view(*inputs.shape[:-1], -1), 0
+    # W·xᵀ gives the weight gradient in the weight's own layout, and vectorises over the batch.
+    if _shared(x):
+        y = (weight.flatten(0, 1) @ x[0].T).unflatten(0, (lanes, -1))
+    else:
+        y = weight @ inputs.mT
+    return (y if bias is None else y + bias[..., None].to(y.dtype)).mT, 0
+
+
+def pooling(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The rule for a function that treats every channel of an image alike."""
+
+    def pooled(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        def rule(lanes: int, x: Laned) -> Laned:
+            if _shared(x):
+                return pool(x[0], *args, **kwargs), None
+            return _unfolded(pool(_folded(x, lanes), *args, **kwargs), lanes)
+
+        return _ByRule.apply(rule, input) if input.ndim == 4 else pool(input, *args, **kwargs)
+
+    return pooled
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:  # fmt: skip
+    def rule(lanes: int, x: Laned, w: Optional, b: Optional) -> Laned:
+        if _shared(x, w, b):
+            return F.group_norm(x[0], num_groups, w[0], b[0], eps), None
+        affine = _stacked(w, lanes), _stacked(b, lanes)
+        return _unfolded(F.group_norm(_folded(x, lanes), num_groups * lanes, *affine, eps), lanes)
+
+    return _ByRule.apply(rule, input, weight, bias)
+
+
+def batch_norm(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None,
+    weight: Tensor | None = None, bias: Tensor | None = None,
+    training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
+) -> Tensor:  # fmt: skip
+    def rule(lanes: int, x: Laned, *rest: Optional) -> Laned:
+        # The lanes' running statistics are dense, so `_stacked` gives views that update them.
+        stacked = [_stacked(laned, lanes) for laned in rest]
+        if _shared(x, *rest):
+            return F.batch_norm(x[0], *stacked, training, momentum, eps), None
+        return _unfolded(F.batch_norm(_folded(x, lanes), *stacked, training, momentum, eps), lanes)
+
+    return _ByRule.apply(rule, input, running_mean, running_var, weight, bias)
+
+
+RULES: dict[Callable[..., Any], Callable[..., Any]] = {
+    F.conv2d: conv2d,
+    F.linear: linear,
+    F.group_norm: group_norm,
+    F.batch_norm: batch_norm,
+    **{pool: pooling(pool) for pool in (F.max_pool2d, F.avg_pool2d, F.adaptive_avg_pool2d)},
+}

@@ -1,0 +1,121 @@
+"""A module, taken apart into what lanes copy and what they share."""
+
+import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from fl_core.engine.layers import Layers
+from fl_core.engine.layout import Layout, Tensors
+from fl_core.engine.noise import Noise
+
+
+class Network:
+    """One forward pass on `example` shows what the module changes, draws and keeps in memory.
+
+    Frozen parameters and constant buffers stay in the module, and all lanes share them.
+    """
+
+    def __init__(self, module: nn.Module, example: Tensor, seed: int) -> None:
+        self.device, self.batch_size = example.device, len(example)
+        self.module, self.noise = module, Noise(seed)
+        self._copies = threading.local()
+        trainable = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self.weights = Layout(trainable)
+        self.initial_weights = self.weights.flatten(trainable, self.device)
+        moving = self._observe(example)
+        statistics = {name: b for name, b in moving.items() if b.is_floating_point()}
+        self._counters = {name: b for name, b in moving.items() if name not in statistics}
+        self.statistics = Layout(statistics)
+        self.initial_statistics = self.statistics.flatten(statistics, self.device)
+        self.has_batch_norm = any(
+            isinstance(m, nn.modules.batchnorm._BatchNorm) for m in module.modules()
+        )
+
+    def _observe(self, example: Tensor) -> Tensors:
+        """Set `draws` and `activation_bytes`, and return the buffers that training changes."""
+        before = dict(self.module.named_buffers())
+        after = {name: buffer.clone() for name, buffer in before.items()}
+        held = {t.data_ptr() for t in self.module.parameters()}
+        saved: dict[int, int] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            if (storage := tensor.untyped_storage()).data_ptr() not in held:
+                saved[storage.data_ptr()] = storage.nbytes()
+            return tensor
+
+        with self.seeded(0), torch.autograd.graph.saved_tensors_hooks(note, lambda t: t):
+            generator = self._generator()
+            start = generator.get_state()
+            with _Unmasked({}, self.noise, 0, None):
+                output = functional_call(self.module.train(), after, (example,))
+            self.draws = not torch.equal(start, generator.get_state())
+        self.activation_bytes = sum(saved.values()) + 2 * output.nbytes
+        return {name: b for name, b in before.items() if not torch.equal(b, after[name])}
+
+    def _generator(self) -> torch.Generator:
+        if self.device.type == "cuda":
+            return torch.cuda.default_generators[self.device.index]
+        return torch.default_generator
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Make repeatable what a module draws by itself, beyond dropout."""
+        generator = self._generator()
+        state = generator.get_state()
+        generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            generator.set_state(state)
+
+    def __call__(self, tensors: Tensors, x: Tensor, layers: Layers, training: bool) -> Tensor:
+        """The module's output with `tensors` in place of its own. Buffers change in place."""
+        swapped = dict(tensors)
+        module = self._copy(training)
+        with layers:
+            output = functional_call(module, swapped, (x,))
+        for name, tensor in swapped.items():
+            if tensor is not tensors[name]:  # the module assigned a new tensor to its buffer
+                tensors[name].copy_(tensor.detach())
+        return output
+
+    def _copy(self, training: bool) -> nn.Module:
+        """`functional_call` edits the module while it runs, so each thread has its own."""
+        copies = vars(self._copies)
+        if str(training) not in copies:
+            tensors = (*self.module.parameters(), *self.module.buffers())
+            shell = copy.deepcopy(self.module, {id(tensor): tensor for tensor in tensors})
+            copies[str(training)] = shell.train(training)
+        return copies[str(training)]
+
+    def lane_tensors(self, lanes: int) -> tuple[Tensors, Tensors]:
+        """Room for the weights and for the changing buffers of some lanes."""
+        counters = {name: c.new_zeros(lanes, *c.shape) for name, c in self._counters.items()}
+        statistics = self.statistics.zeros(lanes, self.device)
+        return self.weights.zeros(lanes, self.device), statistics | counters
+
+    def load_buffers(self, buffers: Tensors, statistics: Tensor) -> None:
+        """Statistics are given, [1 or lanes, size]; integer counters keep the server's value."""
+        for name, value in (self.statistics.views(statistics) | self._counters).items():
+            buffers[name].copy_(value)
+
+    def state_dict(self, weights: Tensor, statistics: Tensor) -> Tensors:
+        """What `load_state_dict` takes, on the CPU, for one row of weights and statistics."""
+        module = copy.deepcopy(self.module)
+        trained = self.weights.views(weights[None]) | self.statistics.views(statistics[None])
+        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+            if name in trained:
+                tensor.detach().copy_(trained[name][0])
+        return dict(module.cpu().state_dict())
+
+
+class _Unmasked(Layers):
+    """Dropout as a product with a fresh tensor, so that the noise pool is not counted as saved."""
+
+    def _dropout(self, shared_axes: int, input: Tensor, *args: object, **kwargs: object) -> Tensor:
+        return input * torch.ones_like(input)
