@@ -17,7 +17,7 @@ def scores(task: Task, weights: Tensor, statistics: Tensor, split: Split, pulse:
     network, data = task.network, task.data
     # A lane's room in a training step holds one training batch, and its gradients besides.
     trials = min(len(weights), task.width if task.engine.name == "lanes" else 1)
-    fitting = sizing.step_bytes(task.machine) // (trials * network.activation_bytes)
+    fitting = sizing.step_bytes(network, task.machine) // (trials * network.activation_bytes)
     batches = max(1, min(fitting, task.width * (1 if task.machine.gpu else _CPU_BATCHES)))
     samples = batches * network.batch_size
 
@@ -30,7 +30,7 @@ def scores(task: Task, weights: Tensor, statistics: Tensor, split: Split, pulse:
 
     parts = math.ceil(len(split.y) / samples)
     blocks = [(t, p * samples) for t in range(0, len(weights), trials) for p in range(parts)]
-    done, targets = iter(task.machine.map(kept, blocks, serial=network.draws)), split.y.cpu()
+    done, targets = iter(task.machine.map(kept, blocks, task.engine.threaded)), split.y.cpu()
     result: list[float] = []
     while len(result) < len(weights):
         whole = torch.cat([next(done) for _ in range(parts)], 1).cpu()

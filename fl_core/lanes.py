@@ -11,10 +11,12 @@ from torch import Tensor
 
 from fl_core import code
 from fl_core.algorithms.schedulers import EpochClock
-from fl_core.data.batches import COUNT, NOISE, ROWS, VIEW, Visit, batch_width, side_by_side
+from fl_core.data.batches import COUNT, NOISE, ROWS, VIEW, Visit, side_by_side
 from fl_core.engine import cuda
 from fl_core.engine.engines import Batch
+from fl_core.engine.replay import Replayed
 from fl_core.lineup import Lineup
+from fl_core.state import State
 from fl_core.task import Task
 
 
@@ -23,51 +25,55 @@ class Lanes:
 
     def __init__(self, task: Task, lineup: Lineup, clients: int, trials: int) -> None:
         self._task, self._clients, self._trials = task, clients, trials
+        self._used = trials
         self._settings = settings = lineup.shared
         network, lanes = task.network, clients * trials
         zeros = partial(torch.zeros, lanes, device=network.device)
-        self.weights, self.buffers = network.lane_tensors(lanes)
+        self._weights, self._buffers = network.lane_tensors(lanes)
+        self._deltas, self._statistics = zeros(network.weights.size), zeros(network.statistics.size)
         corrected = settings.correction.name != "none"
-        self._anchors = network.weights.zeros(lanes, network.device) if corrected else self.weights
-        self._rate, self._lr, self._loss, self._t = zeros(), zeros(), zeros(), zeros()[0]
+        self._anchors = network.weights.zeros(lanes, network.device) if corrected else self._weights
+        self._rate, self._loss, self._t = zeros(), zeros(), zeros()[0]
         self._constants = {
             kind: {k: zeros() if isinstance(v, Tensor) else v for k, v in constants.items()}
             for kind, constants in lineup.local.items()
         }
-        self._memories = [defaultdict(partial(torch.zeros_like, w)) for w in self.weights.values()]
+        self._memories = [defaultdict(partial(torch.zeros_like, w)) for w in self._weights.values()]
         self._corrections = self._bound("correction")
         self._optimisers = self._bound("client")
-        self._lrs = [_along(self._lr, w) for w in self.weights.values()]
-        self._advance: Callable[[Tensor], None] = self._step
-        if task.engine.graphs:
-            shape = 4, clients, batch_width(task.data, settings)
-            example = torch.zeros(shape, dtype=torch.int64, device=network.device)
-            self._advance = cuda.captured(self._step, example)
+        self._lrs = [_along(self._rate, w) for w in self._weights.values()]
+        # One client's batch is cut to its size, except on a GPU, where each shape costs a graph.
+        self._exact = clients == 1 and not (task.engine.graphs and task.machine.gpu)
+        self._advance = Replayed(self._step) if task.engine.graphs else self._step
 
     def _bound(self, kind: str) -> list[Callable[..., Any]]:
         """A part's function for each weight, with constants that broadcast against it."""
         function, constants = code.load(getattr(self._settings, kind)), self._constants[kind]
         return [
             partial(function, **{name: _along(value, w) for name, value in constants.items()})
-            for w in self.weights.values()
+            for w in self._weights.values()
         ]
 
     def _by_client(self, tensor: Tensor) -> Tensor:
-        return tensor.unflatten(0, (self._clients, self._trials))
+        return tensor.unflatten(0, (self._clients, self._trials))[:, : self._used]
 
     def load(
-        self, lineup: Lineup, rows: Tensor, weights: Tensor, statistics: Tensor, rate: Tensor,
-        anchors: Tensor | None,
-    ) -> None:  # fmt: skip
-        """Start a round for the trials `rows`. `anchors` is [1 or clients, trials, size]."""
-        network = self._task.network
-        for name, view in network.weights.views(weights).items():
-            self._by_client(self.weights[name]).copy_(view)
+        self, lineup: Lineup, rows: slice, state: State, rate: Tensor, anchors: Tensor | None
+    ) -> None:
+        """Start a round for the trials `rows`. `anchors` is [1 or clients, trials, size].
+
+        Lanes beyond those trials train on whatever they hold, and nobody reads them.
+        """
+        network, self._used = self._task.network, len(rate[rows])
+        for name, view in network.weights.views(state.weights[rows]).items():
+            self._by_client(self._weights[name]).copy_(view)
         if anchors is not None:
             for name, view in network.weights.views(anchors.flatten(0, 1)).items():
                 self._by_client(self._anchors[name]).copy_(view.unflatten(0, (len(anchors), -1)))
-        network.load_buffers(self.buffers, statistics.repeat(self._clients, 1))
-        self._by_client(self._rate).copy_(rate[:, 0])
+        buffers = {name: self._by_client(buffer) for name, buffer in self._buffers.items()}
+        network.load_buffers(buffers, state.statistics[rows])
+        self._rate.zero_()
+        self._by_client(self._rate).copy_(rate[rows, 0])
         for kind, constants in lineup.local.items():
             for name, value in constants.items():
                 if isinstance(value, Tensor):
@@ -75,8 +81,8 @@ class Lanes:
         for tensor in (self._loss, self._t, *(t for m in self._memories for t in m.values())):
             tensor.zero_()
 
-    def train(self, visits: list[Visit], pulse: Callable[[int], None]) -> Tensor:
-        """Take all local steps, and return each lane's sum of batch losses."""
+    def train(self, visits: list[Visit], pulse: Callable[[int], None]) -> None:
+        """Take all local steps. `pulse` hears how many lanes took each one."""
         plan = side_by_side(visits)
         draws = cuda.uploaded(torch.from_numpy(plan), self._task.network.device)
         scheduler, rate = self._scheduler(visits), self._rate.clone()
@@ -84,8 +90,21 @@ class Lanes:
             self._advance(draws[step, ..., : counts[0]] if self._exact else draws[step])
             if scheduler and any((step + 1) % visit.steps_per_epoch == 0 for visit in visits):
                 self._rate.copy_(rate * scheduler.scale(step + 1, self._loss))
-            pulse(int(np.count_nonzero(counts)))
-        return self._loss
+            pulse(int(np.count_nonzero(counts)) * self._used)
+
+    def results(self, start: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """D_i, the statistics and the sum of batch losses, each as [clients, trials, ...].
+
+        They are overwritten in the next round.
+        """
+        network = self._task.network
+        starts = network.weights.views(start)
+        for name, view in network.weights.views(self._deltas).items():
+            torch.sub(self._by_client(self._weights[name]), starts[name], out=self._by_client(view))
+        for name, view in network.statistics.views(self._statistics).items():
+            view.copy_(self._buffers[name])
+        deltas, statistics = self._by_client(self._deltas), self._by_client(self._statistics)
+        return deltas, statistics, self._by_client(self._loss)
 
     def _scheduler(self, visits: list[Visit]) -> EpochClock | None:
         part = self._settings.client_scheduler
@@ -98,19 +117,15 @@ class Lanes:
             self._per_lane(cuda.uploaded(lengths, self._rate.device)),
         )
 
-    @property
-    def _exact(self) -> bool:
-        """One client's batch can be cut to its size, unless the step's shapes are frozen."""
-        return self._clients == 1 and not self._task.engine.graphs
-
     def _step(self, draw: Tensor) -> None:
         """Gradient, correction, clipping, optimiser."""
         batch = self._batch(draw)
-        loss, gradients = self._task.engine.gradients(self.weights, self.buffers, batch)
+        loss, gradients = self._task.engine.gradients(self._weights, self._buffers, batch)
         self._loss += loss
         self._t += 1
-        self._lr.copy_(self._rate if batch.real is None else self._rate * batch.real[:, 0])
-        weights, anchors = list(self.weights.values()), list(self._anchors.values())
+        if batch.real is not None:
+            self._rate *= batch.real[:, 0]  # a client that has finished stays where it is
+        weights, anchors = list(self._weights.values()), list(self._anchors.values())
         used = {
             i: self._corrections[i](g, weights[i], anchors[i])
             for i, g in enumerate(gradients)
@@ -124,8 +139,7 @@ class Lanes:
     def _batch(self, draw: Tensor) -> Batch:
         if self._exact:
             x, y = self._task.data.batch(draw[ROWS, 0], draw[VIEW, 0])
-            key = draw[NOISE, 0, 0]
-            return Batch(x, y, key if key.is_cuda else int(key), None, shared=True)
+            return Batch(x, y, draw[NOISE, 0, 0], None, shared=True)
         x, y = self._task.data.batch(draw[ROWS], draw[VIEW])
         real = torch.arange(draw.shape[-1], device=draw.device) < draw[COUNT]
         x, y, key, real = map(self._per_lane, (x, y, draw[NOISE, :, 0], real))

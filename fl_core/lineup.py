@@ -38,6 +38,9 @@ class Lineup:
             **{k: self._stacked([getattr(t, k).constants for t in trials]) for k in _BATCHED[1:]},
             "clip": self._stacked([{"limit": t.clip_norm} for t in trials]),
         }
+        # Equal for two lineups if their local steps differ only in the contents of tensors.
+        values = [value for constants in self.local.values() for value in constants.values()]
+        self.local_key = pack_key(self.shared), *(isinstance(v, Tensor) or (v,) for v in values)
 
     def _stacked(self, rows: list[Mapping[str, Any]], always: bool = False) -> dict[str, Any]:
         stacked = dict(rows[0])

@@ -5,6 +5,7 @@ from typing import Any
 
 from fl_core import fingerprints, rates
 from fl_core import task as tasks
+from fl_core.clients import Clients
 from fl_core.compute import Compute
 from fl_core.data.loading import load
 from fl_core.data.source import Source
@@ -24,7 +25,7 @@ class Simulator:
         self.compute = compute or Compute()
         self.machine = Machine(self.compute)
         self._source: dict[Hashable, Source] = {}
-        self._task: dict[Hashable, tasks.Task] = {}
+        self._clients: dict[Hashable, Clients] = {}
         self._digests: dict[Hashable, str] = {}
         self._checked: set[Hashable] = set()
 
@@ -36,13 +37,17 @@ class Simulator:
         return self._source[key]
 
     def task(self, settings: Settings) -> tasks.Task:
+        return self._clients_for(settings).task
+
+    def _clients_for(self, settings: Settings) -> Clients:
         key = tuple(value_key(getattr(settings, name)) for name in tasks.KEYS)
-        if key not in self._task:
-            self._task.clear()
+        if key not in self._clients:
+            self._clients.clear()
             source = self.source(settings)
             with self.machine.working():
-                self._task[key] = tasks.Task(source, settings, self.machine, self.compute.engine)
-        return self._task[key]
+                task = tasks.Task(source, settings, self.machine, self.compute.engine)
+            self._clients[key] = Clients(task)
+        return self._clients[key]
 
     def check(self, settings: Settings) -> None:
         """Raise `InputError` for whatever would stop this run from starting."""
@@ -74,14 +79,22 @@ class Simulator:
                 self._digests[key] = fingerprints.of_code(part)
         return self._digests[key]
 
+    def horizon(self, settings: Settings) -> int | None:
+        """T, unless neither schedule looks at it."""
+        decays = any("horizon" in rates.names(settings, side) for side in ("server", "client"))
+        return settings.decay_rounds if decays else None
+
     def identity(self, settings: Settings) -> str:
         """Equal for two settings if the shorter run is the beginning of the longer one."""
-        decays = any("horizon" in rates.names(settings, side) for side in ("server", "client"))
-        timeless = {"rounds": None, "horizon": settings.decay_rounds if decays else None}
+        timeless = {"rounds": None, "horizon": self.horizon(settings)}
         return fingerprints.of(settings.portable() | timeless, self.fingerprints(settings))
 
+    def kind(self, settings: Settings) -> Hashable:
+        """Equal for two settings that can share a pack."""
+        return pack_key(settings)
+
     def training(self, jobs: Sequence[Job], pulse: Pulse = lambda share: None) -> Training:
-        return Training(self.task, jobs, pulse)
+        return Training(self._clients_for, jobs, pulse)
 
     def run(self, jobs: Sequence[Job], pulse: Pulse = lambda share: None) -> list[Result]:
         """Train all jobs to their end."""

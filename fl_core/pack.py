@@ -14,7 +14,6 @@ from fl_core.rates import Rates
 from fl_core.runs import Job, Mark, Pulse, Result, curve_rounds, scored_rounds
 from fl_core.simulation import Round, run_round
 from fl_core.state import State
-from fl_core.task import Task
 
 Results = dict[int, Result]  # by budget
 
@@ -47,9 +46,9 @@ class Trial:
 
 
 class Pack:
-    def __init__(self, task: Task, trials: Sequence[Trial], pulse: Pulse) -> None:
-        self.task, self._pulse, self._clients = task, pulse, Clients(task, pulse)
-        network = task.network
+    def __init__(self, clients: Clients, trials: Sequence[Trial], pulse: Pulse) -> None:
+        self.task, self._pulse, self._clients = clients.task, pulse, clients
+        network = self.task.network
         fresh = State(0, network.initial_weights, network.initial_statistics, [{}])
         self._seat(list(trials), State.join([t.state or fresh for t in trials], network.device))
         for trial in trials:
@@ -66,7 +65,7 @@ class Pack:
 
         If it raises, the pack is as it was.
         """
-        done = run_round(self.task, self._clients, self._lineup, self._rates, self.state)
+        done = run_round(self._clients, self._lineup, self._rates, self.state, self._pulse)
         state, r = done.state, done.state.r
         sums = (state.weights.sum(1) + state.statistics.sum(1)).tolist()
         sound = [math.isfinite(total + loss) for total, loss in zip(sums, done.loss, strict=True)]

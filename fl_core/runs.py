@@ -9,8 +9,8 @@ from fl_core.settings import Settings
 SCORED_ROUNDS = 10
 _CURVE_POINTS = 20
 
-# Called from any thread, many times a round, with the share of the round's local work that was
-# just done. An exception raised in it abandons the round and leaves the trials as they were.
+# Called from any thread, many times a round, with the work just done in rounds of one trial.
+# A KeyboardInterrupt raised in it abandons the round and leaves the trials as they were.
 Pulse = Callable[[float], None]
 
 
@@ -59,6 +59,15 @@ class Job:
     @property
     def budgets(self) -> tuple[int, ...]:
         return (*self.shorter, self.settings.rounds)
+
+
+class Snapshot(NamedTuple):
+    """An unfinished job after `round` rounds. `checkpoint` resumes it."""
+
+    job: int
+    round: int
+    curve: tuple[Mark, ...]
+    checkpoint: bytes
 
 
 def scored_rounds(budget: int) -> range:

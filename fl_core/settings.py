@@ -9,7 +9,7 @@ from fl_core import keys, parts
 from fl_core.catalog import CATALOG, CLIENT_RATES, PERCENTAGES, SERVER_RATES, Direction
 from fl_core.errors import InputError, unknown
 from fl_core.parts import Part
-from fl_core.values import Count, NonNegative, Positive, Whole, invalid
+from fl_core.values import Count, Natural, NonNegative, Positive, Whole, invalid
 
 _Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
@@ -137,6 +137,17 @@ def check_key(key: str) -> None:
         raise unknown("setting", setting, NAMES)
     if constant and setting not in CATALOG:
         raise InputError(f'"{key}": {setting} has no constants')
+
+
+def takes_whole_numbers(key: str) -> bool | None:
+    """Whether a setting or constant is an integer; None for a constant of own code."""
+    setting, _, constant = key.partition(".")
+    if not constant:
+        return setting not in ("server_lr", "client_lr", "clip_norm")
+    for entry in CATALOG[setting].values():
+        if constant.lower() in entry.constants:
+            return entry.constants[constant.lower()][0] in (Count, Natural, Count | None)
+    return None
 
 
 def too_few_clients(per_round: int, clients: int) -> InputError:

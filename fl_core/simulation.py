@@ -11,8 +11,8 @@ from fl_core.data.batches import cohort
 from fl_core.errors import InputError
 from fl_core.lineup import Lineup
 from fl_core.rates import Rates
+from fl_core.runs import Pulse
 from fl_core.state import State
-from fl_core.task import Task
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class Round:
     client_lr: list[float]
 
 
-def run_round(task: Task, clients: Clients, lineup: Lineup, rates: Rates, state: State) -> Round:
+def run_round(clients: Clients, lineup: Lineup, rates: Rates, state: State, pulse: Pulse) -> Round:
     """Sample, train, aggregate, step."""
     r, schedules = state.r, [dict(memory) for memory in state.schedules]
 
-    visits = cohort(task.data, lineup.shared, r, task.least_batch)
+    visits = cohort(clients.task.data, lineup.shared, r, clients.task.least_batch)
     client_lr = rates.client(r, schedules)
-    aggregate = clients.train(lineup, state, visits, lineup.column(client_lr))
+    aggregate = clients.train(lineup, state, visits, lineup.column(client_lr), pulse)
 
     direction, server = server_step(lineup, state, aggregate.update)
     signals = _signals(rates.signals, state, aggregate, direction)

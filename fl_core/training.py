@@ -2,14 +2,16 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import torch
 
 from fl_core.checkpoints import Checkpoint
+from fl_core.clients import Clients
 from fl_core.engine import sizing
 from fl_core.lineup import pack_key
 from fl_core.pack import Pack, Results, Trial
-from fl_core.runs import Job, Pulse
+from fl_core.runs import Job, Pulse, Snapshot
 from fl_core.settings import Settings
 from fl_core.task import Task
 
@@ -25,8 +27,8 @@ def pack_size(task: Task, settings: Settings) -> int:
 class Training:
     """Call `advance` while `unfinished`. Jobs are known by their position in `jobs`."""
 
-    def __init__(self, task_for: Callable[[Settings], Task], jobs: Sequence[Job], pulse: Pulse):
-        self._task_for, self._pulse = task_for, pulse
+    def __init__(self, clients_for: Callable[[Settings], Clients], jobs: Sequence[Job], pulse: Pulse):
+        self._clients_for, self._pulse = clients_for, pulse
         groups = defaultdict(list)
         for trial in map(Trial, range(len(jobs)), jobs):
             groups[pack_key(trial.job.settings), trial.r].append(trial)
@@ -47,15 +49,15 @@ class Training:
 
     def _note(self, share: float) -> None:
         self._share += share
-        self._pulse(share)
+        self._pulse(share * len(self._pack.trials) if self._pack else 0)
 
     def _current(self) -> Pack:
         if self._pack is None:
             trials = self._waiting[0]
-            task = self._task_for(trials[0].job.settings)
-            packs = -(-len(trials) // pack_size(task, trials[0].job.settings))
+            clients = self._clients_for(trials[0].job.settings)
+            packs = -(-len(trials) // pack_size(clients.task, trials[0].job.settings))
             size = -(-len(trials) // packs)
-            self._pack = Pack(task, trials[:size], self._note)
+            self._pack = Pack(clients, trials[:size], self._note)
             self._waiting.popleft()
             if trials[size:]:
                 self._waiting.appendleft(trials[size:])
@@ -90,14 +92,15 @@ class Training:
         self._waiting.extendleft(filter(None, [trials[middle:], trials[:middle]]))
         return {}
 
-    def checkpoints(self) -> Iterator[tuple[int, bytes]]:
+    def snapshots(self) -> Iterator[Snapshot]:
         """The state of every job that has begun and not ended."""
-        for row, trial in enumerate(self._pack.trials if self._pack else ()):
-            if self._pack and self._pack.state.r:
-                yield trial.index, Checkpoint(self._pack.own_state(row), trial.history).as_bytes()
-        for trial in (trial for group in self._waiting for trial in group):
-            if trial.state and trial.r:
-                yield trial.index, Checkpoint(trial.state, trial.history).as_bytes()
+        pack = self._pack
+        seated = ((t, pack.own_state(row)) for row, t in enumerate(pack.trials)) if pack else ()
+        waiting = ((trial, trial.state) for group in self._waiting for trial in group)
+        for trial, state in chain(seated, waiting):
+            if state and state.r:
+                curve = tuple(mark for mark, _ in trial.history.values())
+                yield Snapshot(trial.index, state.r, curve, Checkpoint(state, trial.history).as_bytes())
 
 
 def _out_of_memory(error: Exception) -> bool:

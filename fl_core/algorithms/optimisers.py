@@ -48,7 +48,7 @@ def adam(
     m = state["m"].lerp_(g, 1 - b1)
     v = state["v"].mul_(b2).addcmul_(g, g, value=1 - b2)
     root = (1 - b2**t).sqrt()
-    w.addcmul_(m / _root(v).add_(eps * root), lr * root / (1 - b1**t), value=-1)
+    w.addcmul_(m / v.sqrt().add_(eps * root), lr * root / (1 - b1**t), value=-1)
 
 
 def adagrad(
@@ -58,7 +58,7 @@ def adagrad(
 ) -> None:  # fmt: skip
     g = plus(g, weight_decay, w)
     total = state["sum"].addcmul_(g, g) + initial_accumulator_value
-    w.addcmul_(g / _root(total).add_(eps), lr / (1 + (t - 1) * lr_decay), value=-1)
+    w.addcmul_(g / total.sqrt().add_(eps), lr / (1 + (t - 1) * lr_decay), value=-1)
 
 
 def adadelta(
@@ -70,7 +70,3 @@ def adadelta(
     delta = (v + eps).div_(state["u"] + eps).rsqrt_().mul_(g)
     state["u"].lerp_(delta * delta, 1 - rho)
     w.addcmul_(delta, lr, value=-1)
-
-
-def _root(square: Tensor) -> Tensor:
-    return square.sqrt()

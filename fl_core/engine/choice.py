@@ -1,16 +1,15 @@
 """Which engine a model gets: a fixed order of preference, checked against the plain engine."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from fl_core.engine import cuda
 from fl_core.engine.engines import Batch, Engine, LaneEngine, Loss
 from fl_core.engine.machine import Machine
 from fl_core.engine.network import Network
+from fl_core.engine.replay import WARM_UP, Replayed
 from fl_core.engine.sizing import lanes_pay
 from fl_core.errors import InputError, summary
 
@@ -26,7 +25,7 @@ def choose(
     plain = Engine(network, loss)
     probe = _Probe(plain, x, y)
     lanes = wanted == "lanes" or (wanted == "auto" and lanes_pay(network, machine))
-    candidates = [LaneEngine(network, loss, pads=True, graphs=machine.gpu)] if lanes else []
+    candidates = [LaneEngine(network, loss, pads=True, graphs=True)] if lanes else []
     if machine.gpu and wanted != "lanes" and not network.draws:
         candidates.append(replace(plain, pads=True, graphs=True))
     if lanes:
@@ -71,7 +70,7 @@ class _Probe:
         return "a faster step did not match a plain one"
 
     def _shared(self, engine: Engine) -> list[tuple[Tensor, Tensor]]:
-        batch = Batch(self._x, self._y, 1, None, shared=True)
+        batch = Batch(self._x, self._y, self._y.new_ones((), dtype=torch.int64), None, shared=True)
         got = self._step(engine, [1.0, torch.nan, 0.9], batch)
         want = self._step(self._plain, [1.0, 0.9], batch)
         return [(g[::2], w) for g, w in zip(got, want, strict=True)]
@@ -101,9 +100,9 @@ class _Probe:
                 if g is not None:
                     view.copy_(g)
 
-        run: Callable[[Tensor], None] = step
-        if engine.graphs and not batch.shared:
-            run = cuda.captured(step, losses)
-        network.load_buffers(buffers, network.initial_statistics)
-        run(losses)
+        run = Replayed(step) if engine.graphs else step
+        for _ in range(WARM_UP + 2 if engine.graphs else 1):
+            flat.zero_()
+            network.load_buffers(buffers, network.initial_statistics)
+            run(losses)
         return [losses, flat, *(buffer.float() for buffer in buffers.values())]

@@ -11,29 +11,29 @@ T = TypeVar("T")
 _STREAMS = 16
 
 
-def captured(step: Callable[[Tensor], None], example: Tensor) -> Callable[[Tensor], None]:
-    """`step` as one CUDA graph. It runs twice on `example` first, so reset its state afterwards."""
-    draw = example.clone()
+def warm_up(step: Callable[[], None], strict: bool) -> None:
+    """Run `step` on a side stream, as capture requires.
+
+    With `strict`, a step that waits for the host fails here, and not halfway into a capture.
+    """
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        step(draw)  # creates the optimiser's state and the libraries' workspaces
-        # A step that waits for the host fails here, harmlessly, and not halfway into a capture.
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            step(draw)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    torch.cuda.current_stream().wait_stream(side)
+    torch.cuda.set_sync_debug_mode("error" if strict else "default")
+    try:
+        with torch.cuda.stream(side):
+            step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.current_stream().wait_stream(side)
+
+
+def captured(step: Callable[[], None]) -> Callable[[], None]:
+    """Run `step` as a CUDA graph, and return the function that runs it again."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        step(draw)
-
-    def replay(next_draw: Tensor) -> None:
-        draw.copy_(next_draw)
-        graph.replay()
-
-    return replay
+        step()
+    graph.replay()  # capturing runs nothing
+    return graph.replay
 
 
 def in_parallel(of_lane: Callable[[int], T], lanes: int, device: torch.device) -> list[T]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fl_core.engine.folding import RULES
+from fl_core.engine.kernels import PLAIN_RULES
 from fl_core.engine.layers import Layers, Rules
 from fl_core.engine.layout import Tensors
 from fl_core.engine.network import Network
@@ -42,6 +43,11 @@ class Engine:
 
     name = "plain"
 
+    @property
+    def threaded(self) -> bool:
+        """Whether blocks of lanes should go to separate threads."""
+        return self.name == "plain" and not self.network.draws
+
     def gradients(self, weights: Tensors, buffers: Tensors, batch: Batch) -> Gradients:
         def of_lane(lane: int) -> Gradients:
             x, y, key, real = (
@@ -51,7 +57,7 @@ class Engine:
             leaves = {name: w[lane].detach().requires_grad_() for name, w in weights.items()}
             own = {name: buffer[lane] for name, buffer in buffers.items()}
             with self._forward_pass(key):
-                output = self._call({}, leaves | own, x, key, real, training=True)
+                output = self._call(PLAIN_RULES, leaves | own, x, key, real, training=True)
             loss = self.loss(output[None].float(), y[None], real if real is None else real[None])
             return _differentiated(loss, leaves)
 
@@ -63,7 +69,7 @@ class Engine:
         """[lanes, batch, ...] in evaluation mode."""
         lanes = [{name: t[lane] for name, t in tensors.items()} for lane in range(_lanes(tensors))]
         with torch.no_grad(), self._forward_pass(0):
-            return _stack([self._call({}, lane, x, 0, None, False) for lane in lanes]).float()
+            return _stack([self._call(PLAIN_RULES, lane, x, 0, None, False) for lane in lanes]).float()
 
     def _call(
         self, rules: Rules, tensors: Tensors, x: Tensor, key: int | Tensor, real: Tensor | None,

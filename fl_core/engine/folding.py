@@ -89,17 +89,35 @@ def _linear(lanes: int, x: Laned, w: Laned, b: Optional) -> Laned:
         y = F.linear(x[0] if _shared(x) else _front(x, lanes), w[0], b[0])
         return y, None if _shared(x) else 0
     inputs, weight = _front(x, lanes), _front(w, lanes)
-    bias = None if b[0] is None else _front((b[0], b[1]), lanes)
-    if inputs.ndim != 3:
-        rows = inputs.reshape(lanes, -1, inputs.shape[-1])
-        y = rows @ weight.mT if bias is None else torch.baddbmm(bias[:, None], rows, weight.mT)
-        return y.view(*inputs.shape[:-1], -1), 0
-    # W·xᵀ gives the weight gradient in the weight's own layout, and vectorises over the batch.
-    if _shared(x):
-        y = (weight.flatten(0, 1) @ x[0].T).unflatten(0, (lanes, -1))
+    if _shared(x) and inputs.ndim == 3:  # one wide product
+        y = (weight.flatten(0, 1) @ x[0].T).unflatten(0, (lanes, -1)).mT
     else:
-        y = weight @ inputs.mT
-    return (y if bias is None else y + bias[..., None].to(y.dtype)).mT, 0
+        rows = inputs.reshape(lanes, -1, inputs.shape[-1])
+        y = _Product.apply(rows, weight).view(*inputs.shape[:-1], -1)
+    if b[0] is not None:
+        y = y + _front((b[0], b[1]), lanes).view(lanes, *[1] * (y.ndim - 2), -1).to(y.dtype)
+    return y, 0
+
+
+class _Product(torch.autograd.Function):
+    """x·Wᵀ for each lane, with each gradient laid out like its operand, unlike `bmm`'s."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        if torch.is_autocast_enabled(x.device.type):
+            x, weight = x.bfloat16(), weight.bfloat16()
+        ctx.save_for_backward(x, weight)
+        few_outputs = weight.shape[1] <= x.shape[1] < 64  # then vectorise over the batch instead
+        return _times(x, weight.mT, transposed=few_outputs)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, Tensor]:
+        x, weight = ctx.saved_tensors
+        return _times(g, weight, x.stride(2) > 1) if ctx.needs_input_grad[0] else None, g.mT @ x
+
+
+def _times(a: Tensor, b: Tensor, transposed: bool) -> Tensor:
+    return (b.mT @ a.mT).mT if transposed else a @ b
 
 
 def pooling(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -68,7 +68,7 @@ class Layers(TorchFunctionMode):
         enable_gqa: bool = False,
     ) -> Tensor:  # fmt: skip
         """The fused kernels draw their own dropout, and not all of them can be batched."""
-        if enable_gqa or not (dropout_p or self._rules):
+        if enable_gqa or not (dropout_p or F.conv2d in self._rules):
             return F.scaled_dot_product_attention(
                 query, key, value, attn_mask, dropout_p, is_causal, scale=scale,
                 enable_gqa=enable_gqa,

@@ -1,12 +1,14 @@
 """The device that a process computes on: its memory, its cores and its numeric modes."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 import psutil
 import torch
+from torch.backends import cudnn
 
 from fl_core.compute import Compute
 from fl_core.errors import InputError
@@ -30,14 +32,12 @@ def _device(name: str) -> torch.device:
 
 
 class Machine:
-    """On a CPU each core trains its own lanes, which beats splitting small kernels between them."""
-
     def __init__(self, compute: Compute) -> None:
         self.device = _device(compute.device)
         self.gpu = self.device.type == "cuda"
         self.cores = compute.threads or torch.get_num_threads()
-        self.threads = 1 if self.gpu else self.cores
-        self._pool = ThreadPoolExecutor(self.threads)
+        self.neighbours = 0  # other workers on these cores; spinning on a busy core is ruinous
+        self._pool = ThreadPoolExecutor(self.cores)
         if self.gpu:
             properties = torch.cuda.get_device_properties(self.device)
             self.name, self.memory = properties.name, properties.total_memory
@@ -46,35 +46,46 @@ class Machine:
             self.name, self.memory = "cpu", psutil.virtual_memory().total
             self.bfloat16 = compute.precision == "bfloat16"
 
+    @property
+    def _threads(self) -> int:
+        return max(1, self.cores // (1 + self.neighbours))
+
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Modes for training. The process's own are put back afterwards."""
-        before = torch.get_num_threads()
-        torch.set_num_threads(1)  # idle OpenMP threads would spin on the cores that lanes need
-        try:
-            if not self.gpu:
-                yield
-                return
-            with (
-                torch.cuda.device(self.device),
-                torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False),
-            ):
-                yield
-        finally:
-            torch.set_num_threads(before)
+        """Modes for training. The calling thread's own are put back afterwards."""
+        with ExitStack() as stack:
+            stack.enter_context(torch.enable_grad())
+            stack.callback(torch.set_flush_denormal, _flushing())
+            stack.callback(_use_threads, torch.get_num_threads())
+            torch.set_flush_denormal(True)  # decayed rates make many, and they are slow
+            _use_threads(self._threads)
+            if self.gpu:
+                stack.enter_context(torch.cuda.device(self.device))
+                stack.enter_context(cudnn.flags(True, deterministic=True, allow_tf32=False))
+            yield
 
-    def map(self, work: Callable[[T], R], items: list[T], serial: bool) -> Iterable[R]:
-        """`work` on every item, with results in order. Spare cores go to the kernels."""
-        if self.gpu:
+    def map(self, work: Callable[[T], R], items: list[T], threaded: bool) -> Iterable[R]:
+        """`work` on every item, with results in order.
+
+        For big lanes a core each beats splitting every kernel. Short kernels are better split,
+        because threads would queue for Python's lock between them.
+        """
+        if self.gpu or not threaded or min(len(items), self._threads) == 1:
             return map(work, items)
-        spare = self.cores if serial else max(1, self.cores // len(items))
+        spare = max(1, self._threads // len(items))
 
         def on_thread(item: T) -> R:
-            if torch.get_num_threads() != spare:
-                torch.set_num_threads(spare)
-            torch.set_flush_denormal(True)  # decayed rates make many, and they are slow
+            torch.set_flush_denormal(True)
+            _use_threads(spare)
             return work(item)
 
-        if serial:
-            return (self._pool.submit(on_thread, item).result() for item in items)
         return self._pool.map(on_thread, items)
+
+
+def _use_threads(count: int) -> None:
+    if torch.get_num_threads() != count:  # setting it empties oneDNN's cache of kernels
+        torch.set_num_threads(count)
+
+
+def _flushing() -> bool:
+    return sys.float_info.min / 2 == 0

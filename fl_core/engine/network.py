@@ -1,10 +1,13 @@
 """A module, taken apart into what lanes copy and what they share."""
 
 import copy
+import pickle
+import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -49,11 +52,10 @@ class Network:
             return tensor
 
         with self.seeded(0), torch.autograd.graph.saved_tensors_hooks(note, lambda t: t):
-            generator = self._generator()
-            start = generator.get_state()
+            start = self._random_state()
             with _Unmasked({}, self.noise, 0, None):
                 output = functional_call(self.module.train(), after, (example,))
-            self.draws = not torch.equal(start, generator.get_state())
+            self.draws = start != self._random_state()
         self.activation_bytes = sum(saved.values()) + 2 * output.nbytes
         return {name: b for name, b in before.items() if not torch.equal(b, after[name])}
 
@@ -62,16 +64,23 @@ class Network:
             return torch.cuda.default_generators[self.device.index]
         return torch.default_generator
 
+    def _random_state(self) -> tuple[object, ...]:
+        of_torch = self._generator().get_state().numpy().tobytes()
+        return of_torch, random.getstate(), pickle.dumps(np.random.get_state())
+
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """Make repeatable what a module draws by itself, beyond dropout."""
         generator = self._generator()
-        state = generator.get_state()
-        generator.manual_seed(seed)
+        states = generator.get_state(), random.getstate(), np.random.get_state()
+        for sow in (generator.manual_seed, random.seed, np.random.seed):
+            sow(seed % 2**32)
         try:
             yield
         finally:
-            generator.set_state(state)
+            generator.set_state(states[0])
+            random.setstate(states[1])
+            np.random.set_state(states[2])
 
     def __call__(self, tensors: Tensors, x: Tensor, layers: Layers, training: bool) -> Tensor:
         """The module's output with `tensors` in place of its own. Buffers change in place."""

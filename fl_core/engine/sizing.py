@@ -8,7 +8,8 @@ from fl_core.engine.machine import Machine
 from fl_core.engine.network import Network
 
 _MIB = 2**20
-_CPU_STEP_BYTES = 24 * _MIB  # for one core; beyond it a step falls out of the caches
+_CPU_STEP_BYTES = 6 * _MIB  # for each core; beyond it a step falls out of the caches
+_CPU_LEAST_LANES = 16  # for each core; grouped convolutions need that many
 _CPU_LANE_BYTES = 3 * _MIB  # above it one lane keeps a core busy, and batching loses
 _GPU_STEP_BYTES = 16 * 1024 * _MIB
 _GRAPHED_PLAIN_LANES = 32
@@ -24,49 +25,57 @@ def lanes_pay(network: Network, machine: Machine) -> bool:
     return machine.gpu or lane_bytes(network) <= _CPU_LANE_BYTES
 
 
-def step_bytes(machine: Machine) -> int:
-    return min(_GPU_STEP_BYTES, machine.memory // 6) if machine.gpu else _CPU_STEP_BYTES
+def step_bytes(network: Network, machine: Machine) -> int:
+    """The memory that one step of lanes may touch."""
+    if machine.gpu:
+        return min(_GPU_STEP_BYTES, machine.memory // 6)
+    least = _CPU_LEAST_LANES * min(lane_bytes(network), _CPU_LANE_BYTES // 3)
+    return machine.cores * max(_CPU_STEP_BYTES, least)
 
 
 def width(engine: Engine, machine: Machine) -> int:
     """The most lanes in one step."""
-    fitting = max(1, step_bytes(machine) // lane_bytes(engine.network))
+    fitting = max(1, step_bytes(engine.network, machine) // lane_bytes(engine.network))
     if engine.name == "plain":
         return min(fitting, _GRAPHED_PLAIN_LANES) if engine.graphs else 1
-    return fitting
+    return fitting - fitting % _unit(fitting)
 
 
 def pack_size(engine: Engine, machine: Machine, lanes: int, per_round: int, vectors: int) -> int:
     """Enough trials to fill the device, each keeping `vectors` model-sized vectors."""
-    if engine.graphs:
+    if machine.gpu:
         filling = lanes // per_round
-    else:  # a step is fastest with one client, whose batch all lanes share
-        filling = lanes * math.ceil(4 * machine.threads / per_round / min(lanes, 4))
+    elif engine.name == "plain":
+        filling = math.ceil(8 * machine.cores / per_round)
+    else:
+        filling = lanes  # a step is fastest with one client, whose batch all lanes share
     fitting = machine.memory // 4 // (4 * vectors * engine.network.weights.size)
     return max(1, min(filling, fitting, _MAX_PACK))
 
 
 def rounded_up(trials: int) -> int:
     """To three binary digits. A shrinking pack then keeps its graph until a fifth is idle."""
-    unit = 1 << max(trials.bit_length() - 3, 0)
-    return math.ceil(trials / unit) * unit
+    return trials + -trials % _unit(trials)
+
+
+def _unit(count: int) -> int:
+    return 1 << max(count.bit_length() - 3, 0)
 
 
 @cache
-def tile(clients: int, trials: int, lanes: int, threads: int, pads: bool) -> tuple[int, int]:
+def tile(clients: int, trials: int, lanes: int, pads: bool) -> tuple[int, int]:
     """The clients and trials of one step that finish a round soonest, by a model of the costs."""
-    python = lanes / 10  # a step's fixed cost, in lanes; threads cannot overlap it
+    python = lanes / 10  # a step's fixed cost, in lanes
 
     def time(shape: tuple[int, int]) -> float:
         c, t = shape
         steps = math.ceil(clients / c) * math.ceil(trials / t)
-        work = c * t * (1.25 if c > 1 and threads > 1 else 1)
-        return math.ceil(steps / threads) * work + steps * python
+        return clients * trials * (1.25 if c > 1 else 1) + steps * python
 
     shapes = [
         (c, t)
-        for t in sorted({math.ceil(trials / groups) for groups in range(1, trials + 1)})
+        for t in sorted(set(map(rounded_up, range(1, trials + 1))))
         if t <= lanes
         for c in range(1, min(clients, lanes // t) + 1 if pads else 2)
     ]
-    return min(shapes, key=time)
+    return min(shapes, key=lambda shape: (time(shape), shape[0] * shape[1]))

@@ -1,0 +1,23 @@
+"""Faster kernels for the plain engine on a CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_LARGE = 12_000_000  # multiplications; below it, the copies to oneDNN's format cost too much
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """MKL leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast."""
+    large = input.is_cpu and input.ndim > 1 and input.numel() * len(weight) >= _LARGE
+    if not large or input.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return F.linear(input, weight, bias)
+    rows = input.flatten(0, -2).to_mkldnn()
+    return F.linear(rows, weight, bias).to_dense().view(*input.shape[:-1], -1)
+
+
+_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+PLAIN_RULES: dict[Callable[..., Any], Callable[..., Any]] = {F.linear: _linear} if _AVX512 else {}
