@@ -1,0 +1,1 @@
+"""Winners, intervals, tables and figures."""

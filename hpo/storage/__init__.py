@@ -1,0 +1,1 @@
+"""Optuna's database, with leases and checkpoints beside it."""
