@@ -120,11 +120,15 @@ class Lanes:
     def _step(self, draw: Tensor) -> None:
         """Gradient, correction, clipping, optimiser."""
         batch = self._batch(draw)
+        before = {name: b.clone() for name, b in self._buffers.items() if batch.real is not None}
         loss, gradients = self._task.engine.gradients(self._weights, self._buffers, batch)
         self._loss += loss
         self._t += 1
-        if batch.real is not None:
-            self._rate *= batch.real[:, 0]  # a client that has finished stays where it is
+        if batch.real is not None:  # a client that has finished stays where it is
+            active = batch.real[:, 0]
+            self._rate *= active
+            for name, buffer in self._buffers.items():
+                buffer.copy_(buffer.where(_along(active, buffer), before[name]))
         weights, anchors = list(self._weights.values()), list(self._anchors.values())
         used = {
             i: self._corrections[i](g, weights[i], anchors[i])

@@ -64,7 +64,8 @@ def run(
     """Like `hpo run`. `options` are its other flags, such as `workers`, `device` and `quiet`."""
     with within(study.source):
         samplers = [search.sampler(sampler, s, trials, sampler_seed, share) for s in study.scenarios]
-    _work(study, samplers, storage, **options)
+    given = {"sampler": sampler.lower(), "trials": trials, "share": share, "sampler-seed": sampler_seed}
+    _work(study, samplers, storage, [f"--{k}={v}" for k, v in given.items() if v], **options)
     return results(study, storage)
 
 
@@ -83,7 +84,7 @@ def confirm(
         for params in leaders:
             record.scenario.settings(params)
         plans.append(Confirm(record.scenario, leaders, seeds))
-    _work(study, plans, storage, **options)
+    _work(study, plans, storage, [], **options)
 
     def note(connection: Any) -> None:
         for scenario, plan in zip(study.scenarios, plans, strict=True):
@@ -99,6 +100,7 @@ def _work(
     study: Study,
     samplers: Sequence[Sampler],
     storage: str | None,
+    flags: list[str],
     *,
     workers: int | None = None,
     lease: float = Timing.lease,
@@ -120,6 +122,8 @@ def _work(
         with within(study.source):
             scenarios.enter(database, study, simulator.fingerprints)
             worker.begin(database)
+        if flags:
+            scenarios.remember(database, study, flags)
         stack.enter_context(team.stopping_on_signals(worker))
         goals = {order.scenario.name: order.goal for order in worker.orders}
 

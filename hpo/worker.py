@@ -53,6 +53,15 @@ def _by_kind(items: Sequence[T], kind: Callable[[T], Hashable]) -> list[T]:
     return [item for group in groups.values() for item in group]
 
 
+def pack_size(scenario: Scenario, simulator: "Simulator") -> int:
+    """The pack that suits all corners of the search space. Finding it checks each of them."""
+    sizes = []
+    for settings in _by_kind(list(map(scenario.settings, scenario.space.corners())), simulator.kind):
+        simulator.check(settings)
+        sizes.append(simulator.pack_size(settings))
+    return min(sizes)
+
+
 class Worker:
     """Set `stop`, from any thread or a signal handler, and it checkpoints and leaves."""
 
@@ -74,12 +83,8 @@ class Worker:
         self._rounds, self._since = 0.0, time.monotonic()
 
     def _order(self, scenario: Scenario, sampler: Sampler) -> Order:
-        """Check the scenario's runs, before anything is stored."""
-        simulator, sizes = self._simulator, {}
-        variations = [scenario.settings(params) for params in scenario.space.corners()]
-        for settings in _by_kind(variations, simulator.kind):
-            simulator.check(settings)
-            sizes[simulator.kind(settings)] = self._timing.pack or simulator.pack_size(settings)
+        simulator = self._simulator
+        pack = pack_size(scenario, simulator)
 
         def identify(proposals: Sequence[Proposal]) -> list[tuple[Proposal, str, int]]:
             runs = [(proposal, proposal.settings(scenario)) for proposal in proposals]
@@ -88,7 +93,7 @@ class Worker:
             return [(proposal, simulator.identity(s), s.rounds) for proposal, s in runs]
 
         relatives = [relative.name for relative in self._study.relatives]
-        return Order(scenario, sampler, min(sizes.values()), relatives, identify)
+        return Order(scenario, sampler, min(pack, self._timing.pack or pack), relatives, identify)
 
     def begin(self, database: Database) -> None:
         for order in self.orders:

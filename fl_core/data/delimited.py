@@ -36,13 +36,12 @@ def read(path: Path, label: str, sep: str | None, decimal: str | None, encoding:
     if not rows:
         raise InputError(f"there are no rows below the header on line {start}")
     body = "\n".join(rows.values())
-    commas = sep == ";" and re.search(r'(^|;)[ "]*[-+]?\d*,\d+([eE][-+]?\d+)?[ "]*(;|$)', body, re.M)
     try:
         frame = pd.read_csv(
             io.StringIO(body),
             sep=sep,
             header=None,
-            decimal=decimal or ("," if commas else "."),
+            decimal=decimal or _decimal(body, sep),
             skipinitialspace=True,
             keep_default_na=False,
             na_values=_MISSING,
@@ -53,7 +52,25 @@ def read(path: Path, label: str, sep: str | None, decimal: str | None, encoding:
     if frame.iloc[:, len(names) :].notna().any(axis=None):
         raise _ragged(rows, sep, len(names), None)
     frame.index = list(rows)[: len(frame)]
-    return _named(frame.reindex(columns=range(len(names))), names)
+    frame = _named(frame.reindex(columns=range(len(names))), names)
+    return pd.DataFrame({name: _trimmed(column) for name, column in frame.items()})
+
+
+def _decimal(body: str, sep: str) -> str:
+    """Outside semicolon files, "1,234" alone may have a thousands separator, and decides nothing."""
+    edge, thousands = re.escape(sep), "" if sep == ";" else r"(?![1-9]\d?\d?,\d{3}\b)"
+    cell = rf'(^|{edge})[ "]*[-+]?{thousands}\d*,\d+([eE][-+]?\d+)?[ "]*({edge}|$)'
+    return "," if sep != "," and "," in body and re.search(cell, body, re.MULTILINE) else "."
+
+
+def _trimmed(column: pd.Series) -> pd.Series:
+    """pandas recognises missing values and booleans only without space after them."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    column = column.astype("string").str.strip()
+    column = column.mask(column.isin(_MISSING))
+    truths = pd.Series(column.unique(), dtype="string").str.lower().isin(["true", "false"]).all()
+    return (column.str.lower() == "true").astype(bool) if truths else column
 
 
 def _cells(line: str, sep: str) -> list[str]:

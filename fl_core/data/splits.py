@@ -26,7 +26,8 @@ def hold_out(
     order = rng.permutation(len(classes))
     order = order[classes[order].argsort(kind="stable")]
     held = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
-    held[np.unique(classes[order], return_index=True)[1]] = False
+    _, first, sizes = np.unique(classes[order], return_index=True, return_counts=True)
+    held[first[sizes == 1]] = False
     if not held.any():
         raise InputError(f"{len(order)} samples are too few to hold any out")
     return np.sort(order[~held]), np.sort(order[held])

@@ -76,7 +76,6 @@ def _clean(frame: pd.DataFrame, coded: list[str]) -> pd.DataFrame:
                 "data.drop"
             )
         if _is_text(column):
-            frame[name] = column = column.astype(str).str.strip()
             sample = column.iloc[:: len(column) // 1000 + 1]
             if name not in coded and sample.str.fullmatch(_NUMBER_LIKE).mean() > 0.5:
                 odd = pd.to_numeric(column, errors="coerce").isna()

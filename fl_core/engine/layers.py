@@ -90,7 +90,7 @@ def _masked_batch_norm(
     real: Tensor, input: Tensor, running_mean: Tensor | None, running_var: Tensor | None,
     weight: Tensor | None, bias: Tensor | None, training: bool, momentum: float, eps: float,
 ) -> Tensor:  # fmt: skip
-    """Batch normalisation by the real samples alone. An empty batch changes no statistics."""
+    """Batch normalisation by the real samples alone."""
     across, channel = [0, *range(2, input.ndim)], (-1, *[1] * (input.ndim - 2))
     x, real = input.float(), real.view(len(input), *[1] * (input.ndim - 1))
     count = real.sum() * math.prod(input.shape[2:])
@@ -98,9 +98,9 @@ def _masked_batch_norm(
     centred = x - mean.view(channel)
     variance = (centred * real).square().sum(across) / count.clamp(min=1)
     if running_mean is not None and running_var is not None:
-        pull, unbiased = momentum * (count > 0), variance * count / (count - 1).clamp(min=1)
-        running_mean += pull * (mean.detach() - running_mean)
-        running_var += pull * (unbiased.detach() - running_var)
+        unbiased = variance.detach() * count / (count - 1).clamp(min=1)
+        running_mean += momentum * (mean.detach() - running_mean)
+        running_var += momentum * (unbiased - running_var)
     gain = (variance + eps).rsqrt() * (1 if weight is None else weight)
     y = centred * real * gain.view(channel)
     return (y if bias is None else y + bias.view(channel)).to(input.dtype)

@@ -50,7 +50,7 @@ def main() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     sys.path.append(os.curdir)  # "package.module:object" finds what `python` would
     for name in ("hpo", "fl_core"):
-        logging.getLogger(name).addHandler(_Stderr())
+        logging.getLogger(name).handlers = [_Stderr()]
     try:
         app()
     except Exception as error:

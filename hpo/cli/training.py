@@ -160,7 +160,7 @@ def train(
     """Train one run, without storing a trial."""
     from fl_core.compute import Compute
     from hpo import single
-    from hpo.report.winners import number
+    from hpo.report.formats import number
 
     loaded, compute = options.load(study, overrides, name), Compute(device, engine, precision, data_dir)
     result, params = single.train(loaded, compute, best, storage, save, quiet)

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from hpo.report.winners import number
+from hpo.report.formats import number
 from hpo.storage.database import StorageError
 from hpo.storage.progress import Progress
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpo.report.edges import edges
+from hpo.report.formats import number
 from hpo.report.intervals import Confirmation, Interval, confirmation
 from hpo.search.confirm import Confirm
 from hpo.storage.points import ranked
@@ -62,12 +63,6 @@ def as_json(scenario: Scenario, won: Winner) -> dict[str, Any]:
         "leaders": [vars(leader) | {"gap": leader.gap and leader.gap._asdict()} for leader in found.leaders],
         "edges": won.edges,
     }
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "–"
-    return f"{value:.2f}" if 1 <= abs(value) < 1e6 or value == 0 else f"{value:.3g}"
 
 
 def span(interval: Interval | None) -> str:

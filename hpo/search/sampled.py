@@ -29,7 +29,14 @@ class Sampled:
         rounds = missing * self._scenario.example.rounds + sum(p.rounds for p in history)
         return Goal(self.name, len(history) + missing, rounds)
 
-    def largest_pack(self, begun: int) -> int:
+    def batches(self) -> list[tuple[int, int]]:
+        """The trials and rounds of each proposal, where the device sets no limit."""
+        sizes: list[int] = []
+        while left := self._trials - sum(sizes):
+            sizes.append(min(left, self._largest_pack(sum(sizes))))
+        return [(size, self._scenario.example.rounds) for size in sizes]
+
+    def _largest_pack(self, begun: int) -> int:
         """A pack is chosen blind to its own results, so TPE's packs are kept small."""
         if self.name == "random":
             return self._trials
@@ -37,7 +44,7 @@ class Sampled:
 
     def propose(self, history: Sequence[Point], wanted: int) -> list[Proposal]:
         full = [point for point in history if point.kind == "full"]
-        wanted = min(wanted, self._trials - len(full), self.largest_pack(len(full)))
+        wanted = min(wanted, self._trials - len(full), self._largest_pack(len(full)))
         if wanted <= 0:
             return []
         study = self._study(full)

@@ -147,7 +147,7 @@ class Mirror:
         self._close(connection, [point for point, _ in ended], "COMPLETE", attributes)
         self.draw(connection, {point.trial_id: result.curve for point, result in ended})
         for name in {study_name(point) for point, _ in ended}:
-            self._break_ties(connection, name, definition["direction"])
+            self._break_ties(connection, name, definition)
 
     def fail(self, connection: sa.Connection, point: Point, error: str) -> None:
         self._close(connection, [point], "FAIL", _attributes("trial_id", point.trial_id, {"error": error}))
@@ -160,10 +160,10 @@ class Mirror:
         connection.execute(closing.values(state=state, datetime_complete=_now()))
         self._insert(connection, "trial_user_attributes", attributes)
 
-    def _break_ties(self, connection: sa.Connection, name: str, direction: str) -> None:
+    def _break_ties(self, connection: sa.Connection, name: str, definition: Definition) -> None:
         """Optuna's `best_trial` is any of the best. Move all but the first by one last bit."""
         trials, values = self._tables["trials"], self._tables["trial_values"]
-        worse = -math.inf if direction == "maximize" else math.inf
+        worse = -math.inf if definition["direction"] == "maximize" else math.inf
         of_study = (
             sa.select(values.c.trial_id, values.c.value)
             .join(trials, trials.c.trial_id == values.c.trial_id)
@@ -171,7 +171,7 @@ class Mirror:
         )
         order = values.c.value.desc() if worse < 0 else values.c.value
         (first, best), *rest = connection.execute(of_study.order_by(order, trials.c.number).limit(2))
-        if rest and rest[0].value == best:
+        if rest and rest[0].value == best != definition["worst"]:
             equal = of_study.with_only_columns(values.c.trial_id).where(values.c.value == best)
             later = values.update().where(values.c.trial_id.in_(equal), values.c.trial_id != first)
             connection.execute(later.values(value=math.nextafter(best, worse)))

@@ -24,6 +24,7 @@ class Record:
     scenario: Scenario
     definition: Definition
     confirmed: dict[str, Any] | None
+    commands: list[list[str]]
     points: list[Point]
 
     @property
@@ -51,10 +52,20 @@ def read(database: Database, study: Study) -> list[Record]:
             scenario,
             column(connection, scenario.name, "definition") or {},
             column(connection, scenario.name, "confirmed"),
+            column(connection, scenario.name, "commands") or [],
             points.of_scenario(connection, scenario.name, (*SEARCH, "confirm")),
         )
 
     return database.transact(lambda c: [record(c, s) for s in study.scenarios], "read")
+
+
+def remember(database: Database, study: Study, flags: list[str]) -> None:
+    def write(connection: sa.Connection) -> None:
+        for scenario in study.scenarios:
+            if flags not in (commands := column(connection, scenario.name, "commands") or []):
+                note(connection, scenario.name, commands=[*commands, flags])
+
+    database.transact(write)
 
 
 def names(database: Database) -> list[str]:

@@ -24,6 +24,7 @@ scenarios = Table(
     Column("name", Text, primary_key=True),
     Column("definition", JSON, nullable=False),
     Column("goal", JSON),  # what the latest `hpo run` set out to do
+    Column("commands", JSON),  # the sampler flags of each `hpo run`, in order
     Column("confirmed", JSON),  # the plan of the latest finished `hpo confirm`
 )
 

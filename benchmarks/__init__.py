@@ -1,0 +1,1 @@
+"""Speed, memory and search-quality checks. Run each as `python -m benchmarks.NAME`."""
