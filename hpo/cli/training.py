@@ -99,7 +99,8 @@ def confirm(
         )  # fmt: skip
     pairs = [(r, won) for r, won in zip(outcome.records, outcome.winners, strict=True) if won]
     if json:
-        print_json([as_json(record.scenario, won) for record, won in pairs])
+        found = [as_json(record.scenario, won) for record, won in pairs]
+        print_json(found if len(outcome.records) > 1 else found[0])
     for record, won in pairs if not json else ():
         print(*announcement(record), "", sep="\n")
         table = tables.confirmed(won)

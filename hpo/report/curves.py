@@ -16,11 +16,10 @@ _LEADERS = 5
 _MAX_PANELS = 6
 
 
-def learning(record: Record, results: Mapping[int, Result]) -> Figure | None:
-    """The best trials' scores, beside the rates that they used."""
-    leaders, example = ranked(record.scenario, record.points)[:_LEADERS], record.scenario.example
-    if not leaders:
-        return None
+def learning(record: Record, results: Mapping[int, Result], won: Winner) -> Figure:
+    """The scores of the winner and the best trials, beside the rates that they used."""
+    best_first, example = ranked(record.scenario, record.points), record.scenario.example
+    leaders = sorted(best_first, key=lambda point: point.number != won.number)[:_LEADERS]
     figure = Figure(figsize=(11, 3.9), layout="constrained")
     plots = figure.subplots(1, 3, width_ratios=(1.6, 1, 1))
     titles = f"{example.select_on} {example.metric.name}", "server rate", "client rate"
@@ -39,7 +38,8 @@ def learning(record: Record, results: Mapping[int, Result]) -> Figure | None:
         if field != "score":
             plot.set_ylim(bottom=0)
     if example.metric.name == "perplexity":
-        plots[0].set_yscale("log")
+        best, top = leaders[0].score or 1, plots[0].get_ylim()[1]
+        plots[0].set_ylim(0.9 * best, min(top, 3 * best))  # the first rounds would dwarf the rest
     figure.legend(loc="outside lower center", ncols=2, fontsize=8, frameon=False)
     return figure
 

@@ -41,7 +41,7 @@ class Table:
 def number(value: float | None) -> str:
     if value is None:
         return "–"
-    return f"{value:.2f}" if 1 <= abs(value) < 1e6 or value == 0 else f"{value:.3g}"
+    return f"{value:.2f}" if 0.1 <= abs(value) < 1e6 or value == 0 else f"{value:.3g}"
 
 
 def _shown(value: Any) -> str:

@@ -95,6 +95,7 @@ def _dots(plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: Sc
     for axis, side in zip(reversed(axes), "xy", strict=False):
         log = isinstance(axis, Range) and axis.log
         plot.set(**{f"{side}scale": "log" if log else "linear"})
+        getattr(plot, f"{side}axis").set_major_formatter("{x:g}")
         ends = [float(min(axis.corners)), float(max(axis.corners))]
         plot.update_datalim([(end, end) for end in ends], side == "x", side == "y")
     plot.minorticks_off()

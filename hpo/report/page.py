@@ -23,6 +23,7 @@ from hpo.storage.database import Database
 from hpo.storage.progress import progress
 from hpo.storage.scenarios import Record
 from hpo.study.labels import brief, described, text
+from hpo.study.space import Axis
 from hpo.study.study import Study
 
 _FORMS = {"csv": formats.as_csv, "md": formats.as_markdown, "tex": formats.as_latex}
@@ -67,7 +68,7 @@ def write(study: Study, database: Database, folder: Path) -> Path:
     several = len(records) > 1
     begun = [i for i, record in enumerate(records) if record.points]
     (folder / "trials.csv").write_text(formats.as_csv(tables.trials(records)), "utf-8")
-    with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
+    with matplotlib.rc_context({"text.parse_math": False}):
         sections = [
             _section(
                 replace(files, prefix=f"s{i + 1}-" if several else ""),
@@ -102,7 +103,6 @@ def _section(
     scenario, shown = record.scenario, record.definition["shown"]
     results = database.transact(partial(points.results, name=scenario.name), "read")
     computed = Counter(f"{r.engine} engine in {r.precision} on {r.device}" for r in results.values())
-    drawn = drawn and won is not None
     return {
         "title": described(scenario.compared) or scenario.name,
         "winner": won,
@@ -112,15 +112,21 @@ def _section(
         "confirmed": files.table(tables.confirmed(won)) if won and won.confirmation else None,
         "drawn": drawn,
         "landscape": files.figure("landscape", heatmaps.landscape(record, won.params)) if won and drawn else None,
-        "learning": files.figure("curves", curves.learning(record, results)) if drawn else None,
+        "learning": files.figure("curves", curves.learning(record, results, won)) if won and drawn else None,
         "best_of_each": files.table(tables.best_of_each(record)) if tables.grouping(record) else None,
         "leaders": files.table(tables.leaders(record)),
         "robustness": files.table(tables.robustness(record, results)),
         "settings": {key: text(value) for key, value in shown["settings"].items() if value is not None},
-        "search": {key: json.dumps(axis) for key, axis in shown["search"].items()},
+        "search": {key: _extent(axis) for key, axis in scenario.space.axes.items()},
         "versions": shown["versions"],
         "computed": list(computed),
     }
+
+
+def _extent(axis: Axis) -> str:
+    if 0 < len(axis.grid) <= 20:
+        return ", ".join(map(brief, axis.grid))
+    return f"{brief(axis.corners[0])} to {brief(axis.corners[-1])}"
 
 
 def _toml(value: Any) -> str:

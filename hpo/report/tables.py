@@ -105,7 +105,7 @@ def groups(record: Record) -> dict[str, list[Point]]:
 def best_of_each(record: Record) -> Table:
     key, scenario = grouping(record), record.scenario
     best = [point for points in groups(record).values() for point in ranked(scenario, points)[:1]]
-    return _points("best-of-each", f"The best trial for each of {key}", ranked(scenario, best), key)
+    return _points("best-of-each", f"The best trial for each value of {key}", ranked(scenario, best), key)
 
 
 def robustness(record: Record, results: Mapping[int, Result]) -> Table:
