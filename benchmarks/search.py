@@ -13,7 +13,7 @@ import time
 from statistics import fmean
 
 import hpo
-from benchmarks.search_tables import DESIGNED_ON, TASKS, study, table
+from benchmarks.search_tables import HELD_OUT, TASKS, study, table
 from hpo import search
 from hpo.storage.points import Point
 from hpo.study.labels import assignments
@@ -62,7 +62,7 @@ def main() -> None:
             regrets, shares = zip(*(replay(task, name, s) for s in range(options.seeds)), strict=True)
             cells.append(f"{name} {max(shares):.2%}: {fmean(regrets):.2f} (worst {max(regrets):.2f})")
         cells += [f"{name} takes {wall_time(task, name):.0f} s" for name in options.wall]
-        print(f"{task}{' (designed on)' * (task in DESIGNED_ON)}", *cells, sep=" | ", flush=True)
+        print(f"{task}{' (held out)' * (task in HELD_OUT)}", *cells, sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

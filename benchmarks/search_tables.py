@@ -13,7 +13,7 @@ from hpo.storage.points import Proposal
 from hpo.study.labels import assignments
 
 FOLDER = Path(__file__).with_name("tables")
-DESIGNED_ON = ("fashion-mlp", "digits-deep")
+HELD_OUT = ("mnist-mlp", "fashion-linear")  # first run after the sampler's last change
 
 # Changes to the bundled `digits` study. All but that one score on a few thousand test images or
 # on all that there are, so that a table is not mostly noise.
@@ -33,6 +33,14 @@ TASKS = {
         "server": "fedyogi", "rounds": 200,
     },
     "digits": dict,
+    "mnist-mlp": lambda: _TEST | {
+        "data": sample("mnist", 20_000, 2000, FOLDER), "model.hidden": 24, "clients": 100,
+        "partition.alpha": 0.1, "local_steps": 5, "server": "fedadam", "rounds": 300,
+    },
+    "fashion-linear": lambda: _TEST | {
+        "data": sample("fashion-mnist", 20_000, 4000, FOLDER), "model.layers": 0, "clients": 50,
+        "partition": "shards", "server": "fedadagrad", "rounds": 180,
+    },
 }  # fmt: skip
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from benchmarks.postgres import Server
+from fl_core import Settings
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
@@ -23,12 +24,17 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+@pytest.fixture(autouse=True)
+def device(request, monkeypatch):
+    """Tests marked `gpu` need one. All others run on the CPU, even beside one."""
+    import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    elif not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session")
@@ -69,6 +75,19 @@ def small(files):
         "rounds": 4,
         "client_lr": 0.1,
     }
+
+
+@pytest.fixture
+def on_pictures(files):
+    def settings(model, **changes):
+        base = Settings(
+            data={"name": "cifar10", "path": files["pictures"]}, model=model, partition="natural",
+            per_round=3, local_epochs=2, batch_size=8, rounds=2, client_lr=0.01,
+            client={"name": "sgd", "weight_decay": 0.01},
+        )  # fmt: skip
+        return base.replace(changes)
+
+    return settings
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch.nn.utils import clip_grad_norm_, parameters_to_vector, vector_to_parameters
 from torch.optim import lr_scheduler
 
+from fl_core import Compute
 from fl_core.data.batches import COUNT, ROWS, VIEW, cohort
 from fl_core.objective import Simulator
 
@@ -95,8 +96,8 @@ def server_optimiser(settings, w):
 
 def train(settings):
     """The final model."""
-    task = Simulator().task(settings)
-    model, data = copy.deepcopy(task.network.module).cpu().train(), task.data
+    task = Simulator(Compute("cpu")).task(settings)
+    model, data = copy.deepcopy(task.network.module).train(), task.data
     w = vector(model).clone()
     server, c = server_optimiser(settings, w), settings.server.constants
     server_rate = Rate(settings.server_schedule, settings.server_lr, settings.decay_rounds)

@@ -17,19 +17,6 @@ from fl_core.runs import Job
 from tests import reference, zoo
 
 
-@pytest.fixture
-def on_pictures(files):
-    def settings(model, **changes):
-        base = Settings(
-            data={"name": "cifar10", "path": files["pictures"]}, model=model, partition="natural",
-            per_round=3, local_epochs=2, batch_size=8, rounds=2, client_lr=0.01,
-            client={"name": "sgd", "weight_decay": 0.01},
-        )  # fmt: skip
-        return base.replace(changes)
-
-    return settings
-
-
 def trained(settings, lanes_of=1, **compute):
     """The weights of `settings`, from a pack of that many trials."""
     others = [Job(settings.replace({"client_lr": 1e-3 * i})) for i in range(1, lanes_of)]

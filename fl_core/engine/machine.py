@@ -59,7 +59,7 @@ class Machine:
             stack.callback(_use_threads, torch.get_num_threads())
             torch.set_flush_denormal(True)  # decayed rates make many, and they are slow
             _use_threads(self._threads)
-            if self.gpu:
+            if self.device.type == "cuda":
                 stack.enter_context(torch.cuda.device(self.device))
                 stack.enter_context(cudnn.flags(True, deterministic=True, allow_tf32=False))
             yield

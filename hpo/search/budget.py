@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fl_core.errors import InputError
-from hpo.search.surrogate import Rung, Surrogate
+from hpo.search.surrogate import Runs, Surrogate
 from hpo.storage.points import SEARCH, Point, Proposal
 from hpo.storage.queue import Goal
 from hpo.study.labels import assignments
@@ -20,7 +20,7 @@ MAX_GRID = 20_000
 _MAX_RUNS = 400  # on one rung
 _FULL_SHARE = 0.8  # of the allowance; a middle rung did no better than more full runs
 _SHORTER = 15  # times
-_PACKS = 2, 4  # of the short rung, and of the full one
+_PACKS = 3, 7  # of the short rung, and of the full one
 
 
 class Budget:
@@ -55,12 +55,12 @@ class Budget:
     def _spent(self, history: Sequence[Point], rounds: int) -> int:
         return sum(point.sampler == self.name and point.rounds == rounds for point in history)
 
-    def _rung(self, history: Sequence[Point], rounds: int) -> Rung:
+    def _rung(self, history: Sequence[Point], rounds: int) -> Runs:
         """Other samplers' finished runs on the grid count as knowledge, and cost nothing."""
         places = ((self._places.get(assignments(p.params)), p) for p in history if p.rounds == rounds)
         scores = {place: point.score for place, point in places if place is not None}
         signed = self._scenario.sign * np.array(list(scores.values()), float)
-        return Rung(rounds / max(self._runs), list(scores), signed)
+        return Runs(list(scores), signed)
 
     def _missing(self, history: Sequence[Point]) -> dict[int, int]:
         untried = {r: len(self._grid) - len(self._rung(history, r).tried) for r in self._runs}
@@ -83,11 +83,14 @@ class Budget:
         rounds, ended = min(missing), [point for point in history if point.ended]
         spent = self._spent(history, rounds)
         count = next(end for end in np.cumsum(self._packs(rounds)) if end > spent) - spent
-        rungs = [self._rung(ended, r) for r in self._runs if r <= rounds]
         rng = np.random.default_rng([self._seed % 2**63, rounds, spent])
-        chosen = self._surrogate.choose(rungs, count, rng)
-        full = rounds == max(self._runs)
-        return [Proposal(self._grid[i], "full" if full else "short", rounds) for i in chosen]
+        length = min(self._runs)
+        if rounds < max(self._runs):
+            chosen = self._surrogate.next_short(self._rung(ended, length), count, rng)
+            return [Proposal(self._grid[i], "short", rounds) for i in chosen]
+        short = self._rung(ended if length < rounds else [], length)
+        chosen = self._surrogate.next_full(short, self._rung(ended, rounds), rounds / length, count, rng)
+        return [Proposal(self._grid[i]) for i in chosen]
 
 
 def _allot(allowance: int, rounds: int, most: int) -> dict[int, int]:
