@@ -14,7 +14,13 @@ from fl_core import simulate
 
 TASKS = {
     "digits": lambda: {"client_lr": 0.1, "rounds": 100},
-    "mnist": lambda: {"data": named("mnist"), "model": "mnist-cnn", "clients": 100, "client_lr": 0.03, "rounds": 100},
+    "mnist": lambda: {
+        "data": named("mnist"),
+        "model": "mnist-cnn",
+        "clients": 100,
+        "client_lr": 0.03,
+        "rounds": 100,
+    },
 }
 PATHS = {
     "default": {},
@@ -29,4 +35,6 @@ if __name__ == "__main__":
         for path, compute in PATHS.items():
             runs = [simulate(base.replace({"seed": seed}), **compute) for seed in range(3)]
             how = f"{runs[0].engine}, {runs[0].precision}"
-            print(f"{task}, {path} ({how}):", *(f"{run.test_score:.2f}" for run in runs), flush=True)
+            print(
+                f"{task}, {path} ({how}):", *(f"{run.test_score:.2f}" for run in runs), flush=True
+            )

@@ -1,6 +1,6 @@
 """All GPU tests and benchmarks, offline, on synthetic data. It stops itself after 8 minutes.
 
-    python -m benchmarks.gpu
+python -m benchmarks.gpu
 """
 
 import subprocess

@@ -18,7 +18,10 @@ from fl_core.timing import pace
 EPOCHS = {"local_epochs": 10}  # of two batches: the same 20 steps
 OPTIONS = [
     *({"server": name} for name in ("fedavgm", "fedadam", "fedyogi", "fedadagrad")),
-    *({"server_schedule": name} for name in ("cos", "step", "plateau", "floor", "fedexp", "fedhyper")),
+    *(
+        {"server_schedule": name}
+        for name in ("cos", "step", "plateau", "floor", "fedexp", "fedhyper")
+    ),
     {"server": "fedavgm", "server_schedule": "fedexp"},
     {"client.momentum": 0.5},
     *({"client": name} for name in ("adam", "adagrad", "adadelta")),
@@ -40,7 +43,9 @@ def own_mlp():
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, simulator = Path(name), Simulator()
-        base = Settings(**settings("mnist-cnn", folder) | {"model": "mnist-cnn", "server": "fedavg"})
+        base = Settings(
+            **settings("mnist-cnn", folder) | {"model": "mnist-cnn", "server": "fedavg"}
+        )
         trials = simulator.pack_size(base)
 
         def cost(changes: dict) -> float:
@@ -55,9 +60,14 @@ def main() -> None:
         for label, table in (("built in", mlp), *((k, mlp | {k: v}) for k, v in twins.items())):
             fixed = Settings(**{key: value for key, value in table.items() if key != "search"})
             file = write(folder, table)
-            walls = [command("run", "--study", file, "--name", f"{label}{i}", folder=folder)[0] for i in range(3)]
+            walls = [
+                command("run", "--study", file, "--name", f"{label}{i}", folder=folder)[0]
+                for i in range(3)
+            ]
             python = min(pace(simulator, fixed, 256, 3).round for _ in range(3))
-            print(f"MLP, {label}: hpo run {min(walls):.2f} s, Python {1000 * python:.0f} ms a round")
+            print(
+                f"MLP, {label}: hpo run {min(walls):.2f} s, Python {1000 * python:.0f} ms a round"
+            )
 
 
 if __name__ == "__main__":

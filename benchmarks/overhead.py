@@ -28,7 +28,9 @@ def of_study(sampler: str) -> None:
         return done
 
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(pack, "run_round", clocked):
-        hpo.run(hpo.load("digits", {"rounds": 500}), sampler, f"sqlite:///{folder}/hpo.db", quiet=True)
+        hpo.run(
+            hpo.load("digits", {"rounds": 500}), sampler, f"sqlite:///{folder}/hpo.db", quiet=True
+        )
         whole = time.perf_counter() - rounds[0][0]
     print(f"digits, {sampler}: {1 - sum(b - a for a, b in rounds) / whole:.1%} of {whole:.0f} s")
 
@@ -38,7 +40,9 @@ def of_model(name: str, data: str) -> None:
     simulator = Simulator()
     trials = simulator.pack_size(settings)
     found = pace(simulator, settings, trials, 5)
-    training = simulator.training([Job(settings.replace({"local_steps": 1, "client_lr": 1e-3}))] * trials)
+    training = simulator.training(
+        [Job(settings.replace({"local_steps": 1, "client_lr": 1e-3}))] * trials
+    )
     training.advance()
     saving = timed(lambda: list(training.snapshots())) / 60
     print(

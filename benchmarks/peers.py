@@ -88,7 +88,9 @@ def pfl(table: dict, device: str, rounds: int, threads: int, gate=None) -> tuple
 
     # pfl stops a client when its data ends, so each visit is a data set of exactly its batches.
     visits = [Dataset([t.flatten(0, 1) for t in client]) for clients in data for client in clients]
-    server = torch.optim.SGD(model.parameters(), settings.server_lr, settings.get("server.momentum"))
+    server = torch.optim.SGD(
+        model.parameters(), settings.server_lr, settings.get("server.momentum")
+    )
     local = partial(torch.optim.SGD, weight_decay=settings.get("client.weight_decay"), fused=True)
     scheduler, clock = torch.optim.lr_scheduler.LambdaLR(server, decay), Rounds()
     wrapped = PyTorchModel(model, local, server, central_learning_rate_scheduler=scheduler)

@@ -1,6 +1,6 @@
 """`hpo plan`'s prediction beside the time that `hpo run` then takes.
 
-    python -m benchmarks.plan
+python -m benchmarks.plan
 """
 
 import json
@@ -24,7 +24,9 @@ def main() -> None:
         for number, (study, sampler) in enumerate(cases):
             planning, out = command("plan", "--study", study, "--json", folder=folder)
             (cost,) = [cost for cost in json.loads(out)["costs"] if cost["sampler"] == sampler]
-            wall, _ = command("run", "--study", study, "--sampler", sampler, "--name", number, folder=folder)
+            wall, _ = command(
+                "run", "--study", study, "--sampler", sampler, "--name", number, folder=folder
+            )
             print(
                 f"{Path(study).stem}, {sampler}: predicted {cost['seconds']:.1f} s, took {wall:.1f} s "
                 f"({cost['seconds'] / wall - 1:+.0%}); planning took {planning:.0f} s",

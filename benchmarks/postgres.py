@@ -39,7 +39,9 @@ class Server:
         (self.folder / "password").write_text(PASSWORD)
         if self._user:
             shutil.chown(self.folder, self._user)
-        self._run("initdb", "-U", "hpo", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N")
+        self._run(
+            "initdb", "-U", "hpo", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N"
+        )
         self.start()
         return self
 
@@ -54,7 +56,9 @@ class Server:
         """The URL of a new, empty database."""
         url = f"postgresql://hpo:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}"
         with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
-            connection.execute(psycopg.sql.SQL("CREATE DATABASE {}").format(psycopg.sql.Identifier(name)))
+            connection.execute(
+                psycopg.sql.SQL("CREATE DATABASE {}").format(psycopg.sql.Identifier(name))
+            )
         return f"{url}/{name}"
 
     def __exit__(self, *error: object) -> None:

@@ -1,6 +1,6 @@
 """Time and peak memory at the usual size and at ten times it, through the command and Python.
 
-    python -m benchmarks.scale [CHECK ...]
+python -m benchmarks.scale [CHECK ...]
 """
 
 import subprocess
@@ -23,7 +23,10 @@ from fl_core.runs import Job
 
 def both_ways(label: str, folder: Path, table: dict) -> None:
     file = write(folder, table, name := label.replace(" ", "-").replace(",", ""))
-    start, line = time.perf_counter(), [sys.executable, "-m", "hpo", "run", "--study", file, "--quiet"]
+    start, line = (
+        time.perf_counter(),
+        [sys.executable, "-m", "hpo", "run", "--study", file, "--quiet"],
+    )
     process, peak = psutil.Popen(line, cwd=folder, stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
@@ -31,7 +34,9 @@ def both_ways(label: str, folder: Path, table: dict) -> None:
     assert process.returncode == 0
     wall, study = time.perf_counter() - start, hpo.load(file, name=f"{name}-python")
     python = timed(lambda: hpo.run(study, storage=f"sqlite:///{folder}/hpo.db", quiet=True))
-    print(f"{label}: hpo run {wall:.1f} s, {peak / 2**20:.0f} MiB; Python {python:.1f} s", flush=True)
+    print(
+        f"{label}: hpo run {wall:.1f} s, {peak / 2**20:.0f} MiB; Python {python:.1f} s", flush=True
+    )
 
 
 def study(folder: Path) -> None:
@@ -63,8 +68,14 @@ def table(folder: Path) -> None:
         frame = pd.DataFrame(rng.normal(size=(rows, 25)).round(4)).add_prefix("x")
         texts = {f"c{i}": rng.choice(["north", "south", "east"], rows) for i in range(5)}
         label = np.where(frame["x0"] > 0, "yes", "no")
-        frame.assign(**texts, site=rng.integers(20, size=rows), label=label).to_csv(folder / "t.csv", index=False)
-        both_ways(f"table of {rows} rows", folder, SMALL | {"data": {"name": "csv", "path": "t.csv", "client": "site"}})
+        frame.assign(**texts, site=rng.integers(20, size=rows), label=label).to_csv(
+            folder / "t.csv", index=False
+        )
+        both_ways(
+            f"table of {rows} rows",
+            folder,
+            SMALL | {"data": {"name": "csv", "path": "t.csv", "client": "site"}},
+        )
 
 
 def images(folder: Path) -> None:
@@ -73,17 +84,26 @@ def images(folder: Path) -> None:
         for i in range(count):
             home = folder / str(count) / ("test" if i % 11 == 0 else "train") / str(i % 10)
             home.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(home / f"{i}.png")
+            Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(
+                home / f"{i}.png"
+            )
         both_ways(f"{count} images", folder, SMALL | {"data": str(count), "local_steps": 2})
 
 
 def report(folder: Path) -> None:
-    search = {key: {"low": 1e-3, "high": 1, "log": True, "points": 27} for key in ("server_lr", "client_lr")}
+    search = {
+        key: {"low": 1e-3, "high": 1, "log": True, "points": 27}
+        for key in ("server_lr", "client_lr")
+    }
     search["schedules"] = list(hpo.load("digits").scenario.space.axes["schedules"].grid)
-    file = write(folder, settings("mlp", folder) | {"rounds": 30, "local_steps": 1, "search": search})
+    file = write(
+        folder, settings("mlp", folder) | {"rounds": 30, "local_steps": 1, "search": search}
+    )
     command("run", "--study", file, folder=folder)
     for name in ("report", "trials", "status"):
-        print(f"hpo {name} on 5,103 trials: {command(name, '--study', file, folder=folder)[0]:.1f} s")
+        print(
+            f"hpo {name} on 5,103 trials: {command(name, '--study', file, folder=folder)[0]:.1f} s"
+        )
     print(f"hpo --help: {min(command('--help', folder=folder)[0] for _ in range(3)):.2f} s")
 
 

@@ -34,10 +34,16 @@ def replay(task: str, name: str, seed: int) -> tuple[float, float]:
     while proposals := sampler.propose(history, size):
         for proposal in proposals:
             rounds = proposal.rounds or full
-            score = table(task, rounds)["scores"][assignments(nearest(scenario.space, proposal.params))]
+            score = table(task, rounds)["scores"][
+                assignments(nearest(scenario.space, proposal.params))
+            ]
             state = "diverged" if score is None else "complete"
             facts = {"id": 0, "scenario": "", "run": "", "number": len(history), "rounds": rounds}
-            history.append(Point(proposal.params, proposal.kind, sampler=name, state=state, score=score, **facts))
+            history.append(
+                Point(
+                    proposal.params, proposal.kind, sampler=name, state=state, score=score, **facts
+                )
+            )
     best = max(score or 0 for score in table(task, full)["scores"].values())
     found = max(point.score or 0 for point in history if point.kind == "full")
     return best - found, sum(point.rounds for point in history) / (size * full)
@@ -59,8 +65,12 @@ def main() -> None:
     for task in options.tasks:
         cells = []
         for name in ("budget", "tpe", "random"):
-            regrets, shares = zip(*(replay(task, name, s) for s in range(options.seeds)), strict=True)
-            cells.append(f"{name} {max(shares):.2%}: {fmean(regrets):.2f} (worst {max(regrets):.2f})")
+            regrets, shares = zip(
+                *(replay(task, name, s) for s in range(options.seeds)), strict=True
+            )
+            cells.append(
+                f"{name} {max(shares):.2%}: {fmean(regrets):.2f} (worst {max(regrets):.2f})"
+            )
         cells += [f"{name} takes {wall_time(task, name):.0f} s" for name in options.wall]
         print(f"{task}{' (held out)' * (task in HELD_OUT)}", *cells, sep=" | ", flush=True)
 

@@ -1,6 +1,6 @@
 """A worker whose training is a timed sleep, for testing and timing the database side alone.
 
-    python -m benchmarks.sleeper --storage URL [--points 490] [--seconds 0.5] ...
+python -m benchmarks.sleeper --storage URL [--points 490] [--seconds 0.5] ...
 """
 
 import argparse
@@ -133,9 +133,13 @@ def audit(storage: str, points: int) -> list[str]:
         plain = database.optuna()
         trials = optuna.load_study(study_name="sleep", storage=plain).trials
         plain.engine.dispose()
-        left = database.transact(lambda c: c.scalar(sa.text("SELECT count(*) FROM hpo_checkpoints")))
+        left = database.transact(
+            lambda c: c.scalar(sa.text("SELECT count(*) FROM hpo_checkpoints"))
+        )
         ours = scenarios.read(database, loaded)[0].points
-    want = {tuple(p.values()): score(loaded.scenario.settings(p)) for p in loaded.scenario.space.grid()}
+    want = {
+        tuple(p.values()): score(loaded.scenario.settings(p)) for p in loaded.scenario.space.grid()
+    }
     done = [t for t in trials if t.state.name == "COMPLETE"]
     got = [((t.params["client_lr"], t.params["schedules"]), round(t.value, 6)) for t in done]
     checks = {

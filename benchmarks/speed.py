@@ -34,7 +34,9 @@ def peer_times(table: dict, device: str, rounds: int) -> tuple[float, float, np.
         return alone, alone, moved
     context = multiprocessing.get_context("spawn")
     with context.Pool(cores) as pool, context.Manager() as manager:
-        each = pool.starmap(peers.pfl, [(table, device, rounds, 1, manager.Barrier(cores))] * cores, 1)
+        each = pool.starmap(
+            peers.pfl, [(table, device, rounds, 1, manager.Barrier(cores))] * cores, 1
+        )
     with context.Pool(1) as pool:
         threaded, moved = pool.apply(peers.pfl, (table, device, rounds, cores))
     single = np.mean([seconds for seconds, _ in each])
@@ -47,7 +49,9 @@ def mismatch(table: dict, device: str, moved: np.ndarray) -> float:
     model, _ = peers.prepared(first, device, 0)
     start = peers.vector(model)
     model.load_state_dict(simulate(first, device=device, precision="float32").weights)
-    return float(np.linalg.norm((peers.vector(model) - start).numpy() - moved) / np.linalg.norm(moved))
+    return float(
+        np.linalg.norm((peers.vector(model) - start).numpy() - moved) / np.linalg.norm(moved)
+    )
 
 
 def gflop(table: dict) -> float:
@@ -70,17 +74,24 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> dict:
     )
     del simulator
 
-    file = write(folder, table | {"rounds": study_rounds, "search": {"client_lr": rates(trials)}}, name)
+    file = write(
+        folder, table | {"rounds": study_rounds, "search": {"client_lr": rates(trials)}}, name
+    )
     wall, _ = command("run", "--study", file, *flags, folder=folder)
     stored = optuna.load_study(study_name=name, storage=f"sqlite:///{folder}/hpo.db").trials
     assert [trial.user_attrs["rounds_trained"] for trial in stored] == [study_rounds] * trials
     run = (max(t.datetime_complete for t in stored) - stored[0].datetime_start).total_seconds()
-    objective = Objective(base.replace({"rounds": study_rounds}), device=device, engine=options.engine)
+    objective = Objective(
+        base.replace({"rounds": study_rounds}), device=device, engine=options.engine
+    )
     objective({"rounds": 1, "local_steps": 1})
     python = timed(partial(objective.many, [{"client_lr": rate} for rate in rates(trials)]))
     del objective
     train = partial(command, "train", "--study", write(folder, table), *flags, folder=folder)
-    alone = train("--set", f"rounds={alone_rounds}")[0] - train("--set=rounds=1", "--set=local_steps=1")[0]
+    alone = (
+        train("--set", f"rounds={alone_rounds}")[0]
+        - train("--set=rounds=1", "--set=local_steps=1")[0]
+    )
 
     peer_rounds = 3 if gpu else max(1, min(200, alone_rounds // 4))
     peer_study, peer_alone, moved = peer_times(table, device, peer_rounds)
@@ -102,7 +113,9 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> dict:
         "start-up s": round(wall - run, 1),
         "GFLOP": round(gflop(table), 3),
         # The Transformer's dropout masks differ from the peer's.
-        "mismatch": None if name == "transformer" else float(f"{mismatch(table, device, moved):.1g}"),
+        "mismatch": None
+        if name == "transformer"
+        else float(f"{mismatch(table, device, moved):.1g}"),
     }
 
 

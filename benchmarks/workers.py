@@ -1,6 +1,6 @@
 """Many workers on one database, with sleeps in place of training.
 
-    python -m benchmarks.workers [starts] [throughput] [claims]
+python -m benchmarks.workers [starts] [throughput] [claims]
 """
 
 import multiprocessing
@@ -61,6 +61,9 @@ def claims(databases: dict) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Server() as server:
-        kinds = {"SQLite": lambda name: f"sqlite:///{folder}/{name}.db", "PostgreSQL": server.database}
+        kinds = {
+            "SQLite": lambda name: f"sqlite:///{folder}/{name}.db",
+            "PostgreSQL": server.database,
+        }
         for check in sys.argv[1:] or ("starts", "throughput", "claims"):
             globals()[check](kinds)

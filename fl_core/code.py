@@ -82,7 +82,11 @@ def check_arguments(part: Part, offered: Collection[str]) -> None:
         for key in part.constants.keys() - named.keys():
             raise unknown(f'constant of {part.kind} "{part.name}":', key, named)
     for key, p in named.items():
-        if p.default is p.empty and p.kind != p.VAR_KEYWORD and key not in (*offered, *part.constants):
+        if (
+            p.default is p.empty
+            and p.kind != p.VAR_KEYWORD
+            and key not in (*offered, *part.constants)
+        ):
             raise InputError(
                 f'{part.kind} "{part.name}" needs "{key}"; give it as {part.kind}.{key}, or use '
                 f"one of the arguments that are passed by name: {', '.join(offered)}"

@@ -13,7 +13,9 @@ from fl_core.task import Task
 _CPU_BATCHES = 8  # the most training batches that are evaluated as one
 
 
-def scores(task: Task, weights: Tensor, statistics: Tensor, split: Split, pulse: Pulse) -> list[float]:
+def scores(
+    task: Task, weights: Tensor, statistics: Tensor, split: Split, pulse: Pulse
+) -> list[float]:
     network, data = task.network, task.data
     # A lane's room in a training step holds one training batch, and its gradients besides.
     trials = min(len(weights), task.width if task.engine.name == "lanes" else 1)

@@ -48,9 +48,13 @@ class Rates:
     def client(self, r: int, memories: list[Memory]) -> list[float]:
         return [s.rate(m, {"r": r}) for s, m in zip(self._clients, memories, strict=True)]
 
-    def server(self, r: int, memories: list[Memory], signals: list[dict[str, float]]) -> list[float]:
+    def server(
+        self, r: int, memories: list[Memory], signals: list[dict[str, float]]
+    ) -> list[float]:
         """NaN for a trial that has diverged, so that no schedule has to cope with that."""
         return [
-            schedule.rate(memory, seen | {"r": r}) if math.isfinite(sum(seen.values())) else math.nan
+            schedule.rate(memory, seen | {"r": r})
+            if math.isfinite(sum(seen.values()))
+            else math.nan
             for schedule, memory, seen in zip(self._servers, memories, signals, strict=True)
         ]

@@ -20,7 +20,10 @@ def rehearse(task: Task, settings: Settings) -> None:
         code.check_arguments(settings.server, server.ARGUMENTS)
         with code.blamed(f'server "{settings.server.name}" failed'):
             _server(task, settings)
-    for side, arguments in (("server", schedules.SERVER_ARGUMENTS), ("client", schedules.ARGUMENTS)):
+    for side, arguments in (
+        ("server", schedules.SERVER_ARGUMENTS),
+        ("client", schedules.ARGUMENTS),
+    ):
         if (part := getattr(settings, f"{side}_schedule")).own:
             code.check_arguments(part, arguments)
             memory: Memory = {}

@@ -39,14 +39,21 @@ def run_round(clients: Clients, lineup: Lineup, rates: Rates, state: State, puls
     weights = torch.addcmul(state.weights, lineup.column(server_lr), direction)
 
     previous = {"update": aggregate.update} if "alignment" in rates.signals else {}
-    new = State(r + 1, weights, aggregate.statistics, schedules, server, aggregate.controls, previous)
+    new = State(
+        r + 1, weights, aggregate.statistics, schedules, server, aggregate.controls, previous
+    )
     return Round(new, [seen["loss"] for seen in signals], server_lr, client_lr)
 
 
 def server_step(lineup: Lineup, state: State, update: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
     """The server rule's direction and new state."""
     part = lineup.shared.server
-    offered = {"update": update, "state": dict(state.server), "weights": state.weights, "r": state.r}
+    offered = {
+        "update": update,
+        "state": dict(state.server),
+        "weights": state.weights,
+        "r": state.r,
+    }
     match code.call(code.load(part), offered, lineup.server):
         case (Tensor() as direction, dict() as memory) if direction.shape == update.shape and all(
             isinstance(t, Tensor) and t.shape[:1] == update.shape[:1] for t in memory.values()

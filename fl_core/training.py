@@ -27,7 +27,9 @@ def pack_size(task: Task, settings: Settings) -> int:
 class Training:
     """Call `advance` while `unfinished`. Jobs are known by their position in `jobs`."""
 
-    def __init__(self, clients_for: Callable[[Settings], Clients], jobs: Sequence[Job], pulse: Pulse):
+    def __init__(
+        self, clients_for: Callable[[Settings], Clients], jobs: Sequence[Job], pulse: Pulse
+    ):
         self._clients_for, self._pulse = clients_for, pulse
         groups = defaultdict(list)
         for trial in map(Trial, range(len(jobs)), jobs):
@@ -100,7 +102,9 @@ class Training:
         for trial, state in chain(seated, waiting):
             if state and state.r:
                 curve = tuple(mark for mark, _ in trial.history.values())
-                yield Snapshot(trial.index, state.r, curve, Checkpoint(state, trial.history).as_bytes())
+                yield Snapshot(
+                    trial.index, state.r, curve, Checkpoint(state, trial.history).as_bytes()
+                )
 
 
 def _out_of_memory(error: Exception) -> bool:

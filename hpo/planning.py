@@ -67,7 +67,9 @@ class _Clock:
         for kind, settings in self.examples.items():
             sizes = sorted({size for of, size, _ in packs if of == kind})
             timed = {sizes[0], sizes[len(sizes) // 2], sizes[-1]} if sizes else set()
-            self._paces[kind] = {n: pace(self._simulator, settings, n, _TIMING_SECONDS) for n in sorted(timed)}
+            self._paces[kind] = {
+                n: pace(self._simulator, settings, n, _TIMING_SECONDS) for n in sorted(timed)
+            }
 
     def seconds(self, packs: Packs) -> float:
         import numpy as np
@@ -75,14 +77,18 @@ class _Clock:
         total, warmed = 0.0, set()
         for (kind, size, rounds), count in packs.items():
             sizes, paces = list(self._paces[kind]), self._paces[kind].values()
-            total += count * (np.interp(size, sizes, [p.seconds(rounds) for p in paces]) + _PACK_SECONDS)
+            total += count * (
+                np.interp(size, sizes, [p.seconds(rounds) for p in paces]) + _PACK_SECONDS
+            )
             if (kind, size) not in warmed:
                 total += np.interp(size, sizes, [p.warm_up for p in paces])
                 warmed.add((kind, size))
         return float(total)
 
 
-def plan(study: Study, compute: Compute, trials: int | None = None, share: float | None = None) -> Plan:
+def plan(
+    study: Study, compute: Compute, trials: int | None = None, share: float | None = None
+) -> Plan:
     from fl_core.objective import Simulator
     from fl_core.timing import memory
 
@@ -100,7 +106,13 @@ def plan(study: Study, compute: Compute, trials: int | None = None, share: float
     clock.measure(sum((packs for _, packs in work.values()), Packs()))
     gib = memory(simulator) / 2**30
     costs = [
-        Cost(name, count, sum(n * size * r for (_, size, r), n in packs.items()), start_up + clock.seconds(packs), gib)
+        Cost(
+            name,
+            count,
+            sum(n * size * r for (_, size, r), n in packs.items()),
+            start_up + clock.seconds(packs),
+            gib,
+        )
         for name, (count, packs) in work.items()
     ]
     engine = simulator.task(study.scenarios[-1].example).engine
@@ -108,7 +120,11 @@ def plan(study: Study, compute: Compute, trials: int | None = None, share: float
         f"{study.name}: {len(study.scenarios)} scenario{'s' * (len(study.scenarios) > 1)} on "
         f"{simulator.machine.name}, {engine.name} engine, packs of up to {max(sizes.values())} trials"
     )
-    return Plan(summary, costs, [*notes, "Times are for one worker from the start; diverged trials shorten them."])
+    return Plan(
+        summary,
+        costs,
+        [*notes, "Times are for one worker from the start; diverged trials shorten them."],
+    )
 
 
 def _work(

@@ -31,9 +31,13 @@ def train(
     scenario = study.scenario
     if scenario.space.axes and not best:
         wanted = " ".join(f"--set {k}={text(v)}" for k, v in scenario.space.first.items())
-        raise InputError(f"{study.source}: fix each searched setting, as with {wanted}; or use --best")
+        raise InputError(
+            f"{study.source}: fix each searched setting, as with {wanted}; or use --best"
+        )
     if save and (save.is_dir() or not save.parent.is_dir() or save.suffix == ".json"):
-        raise InputError(f"--save {save} should name a file such as model.pt, in a folder that exists")
+        raise InputError(
+            f"--save {save} should name a file such as model.pt, in a folder that exists"
+        )
     from fl_core.export import export
     from fl_core.objective import Simulator
 
@@ -54,7 +58,9 @@ def train(
     with contextlib.nullcontext() if quiet else meter.showing(study.name, progress, advice):
         (result,) = simulator.run([Job(settings, keep_weights=save is not None)], pulse)
     if save and result.weights:
-        log.warning("Saved %s and %s.", save, export(save, result, settings, simulator.task(settings)))
+        log.warning(
+            "Saved %s and %s.", save, export(save, result, settings, simulator.task(settings))
+        )
     return result, params
 
 

@@ -33,7 +33,10 @@ def stopping_on_signals(worker: Worker) -> Iterator[None]:
     main = threading.current_thread() is threading.main_thread()
     signals = (signal.SIGINT, signal.SIGTERM) if main else ()
     # A handler must not take the event's lock, which the interrupted code may hold.
-    before = [signal.signal(s, lambda *_: threading.Thread(target=worker.stop.set).start()) for s in signals]
+    before = [
+        signal.signal(s, lambda *_: threading.Thread(target=worker.stop.set).start())
+        for s in signals
+    ]
     try:
         yield
     finally:

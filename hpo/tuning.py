@@ -63,8 +63,15 @@ def run(
 ) -> Outcome:
     """Like `hpo run`. `options` are its other flags, such as `workers`, `device` and `quiet`."""
     with within(study.source):
-        samplers = [search.sampler(sampler, s, trials, sampler_seed, share) for s in study.scenarios]
-    given = {"sampler": sampler.lower(), "trials": trials, "share": share, "sampler-seed": sampler_seed}
+        samplers = [
+            search.sampler(sampler, s, trials, sampler_seed, share) for s in study.scenarios
+        ]
+    given = {
+        "sampler": sampler.lower(),
+        "trials": trials,
+        "share": share,
+        "sampler-seed": sampler_seed,
+    }
     _work(study, samplers, storage, [f"--{k}={v}" for k, v in given.items() if v], **options)
     return results(study, storage)
 
@@ -134,7 +141,9 @@ def _work(
             advice = _advice(samplers[0].name, simulator.machine.gpu)
             stack.enter_context(meter.showing(study.name, read, advice))
         if (now := read()).ended < now.trials:
-            stack.enter_context(team.helpers(study, samplers, computes[1:], address, timing, worker))
+            stack.enter_context(
+                team.helpers(study, samplers, computes[1:], address, timing, worker)
+            )
         worker.work(database)
 
 

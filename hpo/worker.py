@@ -56,7 +56,9 @@ def _by_kind(items: Sequence[T], kind: Callable[[T], Hashable]) -> list[T]:
 def pack_size(scenario: Scenario, simulator: "Simulator") -> int:
     """The pack that suits all corners of the search space. Finding it checks each of them."""
     sizes = []
-    for settings in _by_kind(list(map(scenario.settings, scenario.space.corners())), simulator.kind):
+    for settings in _by_kind(
+        list(map(scenario.settings, scenario.space.corners())), simulator.kind
+    ):
         simulator.check(settings)
         sizes.append(simulator.pack_size(settings))
     return min(sizes)
@@ -72,7 +74,9 @@ class Worker:
         self.stop = threading.Event()
         pairs = zip(study.scenarios, samplers, strict=True)
         # Long runs first: on their way they answer the shorter budgets.
-        self.orders = sorted((self._order(*p) for p in pairs), key=lambda o: -o.scenario.example.rounds)
+        self.orders = sorted(
+            (self._order(*p) for p in pairs), key=lambda o: -o.scenario.example.rounds
+        )
         self._budgets = set()
         for relative in study.relatives:
             with contextlib.suppress(InputError):  # --set may have made it impossible
@@ -185,10 +189,14 @@ class Worker:
         return held
 
     def _record(self, ended: dict[int, "Results | Exception"], points: list[Point]) -> int:
-        outcomes = {i: explain(got) if isinstance(got, Exception) else got for i, got in ended.items()}
+        outcomes = {
+            i: explain(got) if isinstance(got, Exception) else got for i, got in ended.items()
+        }
         for point in points:
             if isinstance(error := outcomes.get(point.id), str):
-                log.warning("Trial %s (%s) crashed: %s", point.number, described(point.params), error)
+                log.warning(
+                    "Trial %s (%s) crashed: %s", point.number, described(point.params), error
+                )
         while True:
             try:
                 return self._ledger.record(outcomes)

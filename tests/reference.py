@@ -133,7 +133,11 @@ def train(settings):
         previous = update
         if settings.server.name in ("fedadam", "fedyogi"):
             m = torch.lerp(update, m, c["b1"])
-            pull = v - update**2 if settings.server.name == "fedadam" else update**2 * torch.sign(v - update**2)
+            pull = (
+                v - update**2
+                if settings.server.name == "fedadam"
+                else update**2 * torch.sign(v - update**2)
+            )
             v = v - (1 - c["b2"]) * pull
             w += eta * m / (v.sqrt() + c["tau"])
         else:
@@ -154,4 +158,6 @@ def distance(got, want, start=None):
     def flat(state):
         return torch.cat([state[name].flatten().double() for name in want])
 
-    return float((flat(got) - flat(want)).norm() / (flat(want) - (flat(start) if start else 0)).norm())
+    return float(
+        (flat(got) - flat(want)).norm() / (flat(want) - (flat(start) if start else 0)).norm()
+    )

@@ -79,7 +79,9 @@ def test_a_checkpoint_resumes_to_the_same_weights(small, variant):
 
 def test_the_plateau_variants_do_cut(small):
     """Otherwise their comparison with the plain loop would show nothing."""
-    server = simulate(Settings(**small).replace({"server_schedule": PLATEAU, "rounds": 8, "client_lr": 0.6}))
+    server = simulate(
+        Settings(**small).replace({"server_schedule": PLATEAU, "rounds": 8, "client_lr": 0.6})
+    )
     assert server.curve[-1].server_lr < 1
     base = Settings(**small).replace({"client_lr": 0.5, **EPOCHS})
     cut = simulate(base.replace({"client_scheduler": PLATEAU}))
@@ -95,7 +97,9 @@ class TwoClients:
     def train(self, lineup, state, visits, rate, pulse):
         deltas = torch.tensor([[[0.4, 0], [-0.2, 0.2]], [[0.2, 0.1], [-0.1, 0.3]]])[state.r]
         p = torch.tensor([[0.25, 0.75]])
-        return Aggregate(p @ deltas, state.statistics, torch.ones(1), p @ deltas.square().sum(1), {})
+        return Aggregate(
+            p @ deltas, state.statistics, torch.ones(1), p @ deltas.square().sum(1), {}
+        )
 
 
 @pytest.mark.parametrize(
@@ -113,7 +117,10 @@ class TwoClients:
 )
 def test_two_rounds_worked_by_hand(small, server, schedule, want):
     settings = Settings(**small, server=server, server_schedule=schedule, server_lr=1)
-    clients, lineup = TwoClients(Simulator().task(settings)), Lineup([settings], torch.device("cpu"))
+    clients, lineup = (
+        TwoClients(Simulator().task(settings)),
+        Lineup([settings], torch.device("cpu")),
+    )
     state = State(0, torch.zeros(1, 2), torch.zeros(1, 0), [{}])
     for _ in range(2):
         state = run_round(clients, lineup, Rates(lineup), state, print).state

@@ -27,7 +27,10 @@ HUGE = {"low": 0.1, "high": 1, "points": 10_000}
         ({"rounds": None}, '"rounds" is required'),
         ({"server": "fedavgn"}, 'did you mean "fedavg'),
         ({"server": {"name": "fedavgm", "momentun": 1}}, 'did you mean "momentum"'),
-        ({"server": {"name": "fedavgm", "momentum": 1.5}}, "server.momentum = 1.5 should be less than 1"),
+        (
+            {"server": {"name": "fedavgm", "momentum": 1.5}},
+            "server.momentum = 1.5 should be less than 1",
+        ),
         ({"rounds": 0}, "rounds = 0 should be greater"),
         ({"rounds": 2.5}, "rounds = 2.5"),
         ({"rounds": True}, "rounds = True should be a number"),
@@ -59,16 +62,25 @@ HUGE = {"low": 0.1, "high": 1, "points": 10_000}
         ({"search": {"client_lr": 0.1}}, "is not an axis"),
         ({"search": {"client_lr": {"low": 0, "high": 1, "log": True}}}, "above zero"),
         ({"search": {"client_lr": {"low": 2, "high": 1}}}, "not below high"),
-        ({"search": {"client_lr": {"low": 0.1, "high": 1}}}, "add points = 7, or use --sampler tpe"),
+        (
+            {"search": {"client_lr": {"low": 0.1, "high": 1}}},
+            "add points = 7, or use --sampler tpe",
+        ),
         ({"search": {"client_lr": HUGE, "server_lr": HUGE}}, "100,000,000 points"),
         ({"search": {"client_lr": HUGE | {"points": 10**12}}}, "client_lr.points"),
         ({"search": {"schedules": ["con-con", "con-lim"]}}, 'did you mean "lin"'),
         ({"search": {"per_round": [2, 9]}}, "more than the 5 clients"),
         ({"search": {"metric": ["accuracy", "perplexity"]}}, "under [compare]"),
-        ({"search": {"server": ["fedavgm", "fedavg"], "server.momentum": [0.5]}}, 'server "fedavg"'),
+        (
+            {"search": {"server": ["fedavgm", "fedavg"], "server.momentum": [0.5]}},
+            'server "fedavg"',
+        ),
         ({"search": {"seed": [1]}, "compare": {"seed": [2]}}, "both [search] and [compare]"),
         ({"compare": {"model": ["mlp", "cnn5"]}}, "it needs images"),
-        ({"compare": {"seed": [*range(99)], "rounds": [*range(1, 99)]}}, "more than 1,000 scenarios"),
+        (
+            {"compare": {"seed": [*range(99)], "rounds": [*range(1, 99)]}},
+            "more than 1,000 scenarios",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -114,7 +126,12 @@ def test_commands_that_need_something_first(small):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [(b"My study\nrounds = 5", "line 1"), (b"client_lr = 0,1", "dot in decimals"), ("a=1".encode("utf-16"), "UTF-8"), (b"#" * 2**21, "1 MiB")],
+    [
+        (b"My study\nrounds = 5", "line 1"),
+        (b"client_lr = 0,1", "dot in decimals"),
+        ("a=1".encode("utf-16"), "UTF-8"),
+        (b"#" * 2**21, "1 MiB"),
+    ],
     ids=range(4),
 )
 def test_an_unreadable_study_file(text, cause):
@@ -131,7 +148,11 @@ def spoilt(array, value):
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("x_train", lambda a: spoilt(a, np.nan), "x_train has NaN or infinite values in 1 samples, the first at index 7"),
+        (
+            "x_train",
+            lambda a: spoilt(a, np.nan),
+            "x_train has NaN or infinite values in 1 samples, the first at index 7",
+        ),
         ("x_test", lambda a: spoilt(a, 1e300), "x_test has NaN or infinite"),
         ("y_train", lambda a: spoilt(a, np.nan), "y_train has NaN"),
         ("y_train", lambda a: spoilt(a, 0.5), 'set loss = "mse"'),
@@ -154,7 +175,9 @@ def test_bad_arrays(small, name, change, cause):
     assert "d.npz" in refused(cause)
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[:999], lambda b: b[:500] + b"rot" + b[503:], lambda b: b""])
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:999], lambda b: b[:500] + b"rot" + b[503:], lambda b: b""]
+)
 def test_a_corrupt_file(small, damage):
     Path("d.npz").write_bytes(damage(Path(small["data"]).read_bytes()))
     write(small, data="d.npz")
@@ -185,7 +208,17 @@ def text(): return "model"
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        *(({kind: "own.py:raises"}, "own.py:3: def raises(): return 1 / 0") for kind in ("data", "model", "partition", "server", "client_schedule", "server_schedule")),
+        *(
+            ({kind: "own.py:raises"}, "own.py:3: def raises(): return 1 / 0")
+            for kind in (
+                "data",
+                "model",
+                "partition",
+                "server",
+                "client_schedule",
+                "server_schedule",
+            )
+        ),
         ({"loss": "own.py:scored"}, "own.py:4"),
         ({"metric": {"name": "own.py:scored", "direction": "maximize"}}, "own.py:4"),
         ({"model": "own.py:Wrong"}, "own.py:6"),

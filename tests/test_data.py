@@ -35,9 +35,9 @@ def data_of(**settings):
     return Simulator(Compute("cpu")).task(Settings(**settings)).data
 
 
-PARTITIONS = st.sampled_from(["iid", "shards", "unequal-shards", "contiguous", "natural"]) | st.builds(
-    dict, name=st.just("dirichlet"), alpha=st.sampled_from([1e-4, 0.01, 0.1, 0.3, 100])
-)
+PARTITIONS = st.sampled_from(
+    ["iid", "shards", "unequal-shards", "contiguous", "natural"]
+) | st.builds(dict, name=st.just("dirichlet"), alpha=st.sampled_from([1e-4, 0.01, 0.1, 0.3, 100]))
 
 
 @given(PARTITIONS, st.integers(1, 30), st.integers(0, 300), st.integers(1, 12), st.integers(0, 99))
@@ -73,7 +73,12 @@ def test_shards_have_the_papers_sizes():
 
 @pytest.mark.parametrize(
     ("pieces", "cause"),
-    [([[0, 1], [1]], "two clients"), ([[0], []], "without samples"), ([[0], [99]], "row numbers"), ([[0]], "made 1 clients")],
+    [
+        ([[0, 1], [1]], "two clients"),
+        ([[0], []], "without samples"),
+        ([[0], [99]], "row numbers"),
+        ([[0]], "made 1 clients"),
+    ],
 )
 def test_an_own_partition_is_checked(pieces, cause):
     with pytest.raises(InputError, match=cause):
@@ -126,7 +131,9 @@ def test_augmentation_is_every_crop_and_flip_of_the_black_padded_image(small, fi
     got, _ = data.batch(torch.zeros(VIEWS, dtype=torch.int64), torch.arange(VIEWS))
     padded = F.pad(data.train.x[0].permute(2, 0, 1) / 255, (4, 4, 4, 4))
     crops = [padded[:, y : y + 16, x : x + 16] for x in range(9) for y in range(9)]
-    mean, deviation = torch.tensor([[0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616]])[..., None, None]
+    mean, deviation = torch.tensor([[0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616]])[
+        ..., None, None
+    ]
     want = (torch.stack([*crops, *(crop.flip(2) for crop in crops)]) - mean) / deviation
     assert torch.allclose(got, want, atol=1e-5)
 
@@ -194,7 +201,11 @@ def test_cifar_is_downloaded_through_torchvision(web, monkeypatch, capsys):
     pixels = np.random.default_rng(0).integers(256, size=(4, 3, 32, 32), dtype=np.uint8)
     batch = {"data": pixels.reshape(4, -1), "fine_labels": [0, 1, 0, 1]}
     with tarfile.open(folder / CIFAR100.filename, "w:gz") as archive:
-        for name, content in (("train", batch), ("test", batch), ("meta", {"fine_label_names": ["a", "b"]})):
+        for name, content in (
+            ("train", batch),
+            ("test", batch),
+            ("meta", {"fine_label_names": ["a", "b"]}),
+        ):
             Path(name).write_bytes(pickle.dumps(content))
             archive.add(name, f"{CIFAR100.base_folder}/{name}")
     monkeypatch.setattr(CIFAR100, "url", f"{url}/{CIFAR100.filename}")

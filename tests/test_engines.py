@@ -122,7 +122,11 @@ def test_bfloat16_stays_close_even_at_tiny_rates(on_pictures, engine):
     exact = {name: trained(settings).weights[name] for name in start}
     result = trained(settings, engine=engine, precision="bfloat16")
     assert result.precision == "bfloat16"
-    assert 0 < reference.distance(result.weights, exact, {k: v.detach() for k, v in start.items()}) < 0.3
+    assert (
+        0
+        < reference.distance(result.weights, exact, {k: v.detach() for k, v in start.items()})
+        < 0.3
+    )
 
 
 def test_a_tape_replays_views_writes_and_gradients():

@@ -32,7 +32,13 @@ def examples(scratch):
 
 
 def python(*arguments, **options):
-    return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True, **options).stdout
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        check=True,
+        capture_output=True,
+        text=True,
+        **options,
+    ).stdout
 
 
 def blocks(page, language):
@@ -74,8 +80,12 @@ def test_every_command_in_the_manual_parses_and_every_link_leads_somewhere(page)
 def test_the_reference_names_every_setting_part_and_option():
     from typer.main import get_command
 
-    settings, commands = ((ROOT / f"docs/{name}.md").read_text() for name in ("study-file", "commands"))
-    entries = [(name, *entry.constants) for kind in CATALOG.values() for name, entry in kind.items()]
+    settings, commands = (
+        (ROOT / f"docs/{name}.md").read_text() for name in ("study-file", "commands")
+    )
+    entries = [
+        (name, *entry.constants) for kind in CATALOG.values() for name, entry in kind.items()
+    ]
     assert not [word for word in (*NAMES, *sum(entries, ())) if f"`{word}`" not in settings]
     options = [o for c in get_command(app).commands.values() for p in c.params for o in p.opts]
     assert not [option for option in options if option.startswith("--") and option not in commands]
@@ -95,8 +105,14 @@ def test_an_own_model_is_tuned_and_loads_back():
     net = runpy.run_path("examples/own_model/model.py")["Net"]
     model = net(notes["input_shape"], notes["num_classes"], notes["settings"]["model.width"])
     model.load_state_dict(torch.load("m.pt"))
-    x, y = fl_core.objective.Simulator().source(fl_core.Settings(data="digits", model="mlp", rounds=1)).test
-    x = (torch.from_numpy(x).permute(0, 3, 1, 2) / notes["divide_by"] - notes["mean"][0]) / notes["std"][0]
+    x, y = (
+        fl_core.objective.Simulator()
+        .source(fl_core.Settings(data="digits", model="mlp", rounds=1))
+        .test
+    )
+    x = (torch.from_numpy(x).permute(0, 3, 1, 2) / notes["divide_by"] - notes["mean"][0]) / notes[
+        "std"
+    ][0]
     assert 100 * np.mean(model.eval()(x).argmax(1).numpy() == y) > 90 and notes["version"] == 1
 
 
@@ -123,10 +139,14 @@ def test_flower_gets_the_same_rates_and_server_step(small, monkeypatch):
     arrays, grid = ArrayRecord([np.zeros(2)]), SimpleNamespace(get_node_ids=lambda: [1, 2])
     for r, deltas in enumerate([[(0.4, 0), (-0.2, 0.2)], [(0.2, 0.1), (-0.1, 0.3)]], 1):
         sent = strategy.configure_train(r, arrays, ConfigRecord(), grid)
-        assert [strategy.server_learning_rate, sent["config"]["lr"]] == pytest.approx(curve[r - 1][3:])
+        assert [strategy.server_learning_rate, sent["config"]["lr"]] == pytest.approx(
+            curve[r - 1][3:]
+        )
         w = arrays.to_numpy_ndarrays()[0]
         contents = [
-            RecordDict({"arrays": ArrayRecord([w + delta]), "metrics": MetricRecord({"num-examples": n})})
+            RecordDict(
+                {"arrays": ArrayRecord([w + delta]), "metrics": MetricRecord({"num-examples": n})}
+            )
             for delta, n in zip(deltas, (1, 3), strict=True)
         ]
         arrays, _ = strategy.aggregate_train(r, [SimpleNamespace(content=c) for c in contents])
@@ -142,6 +162,8 @@ def test_the_wheel_holds_all_it_needs(tmp_path):
     python("-c", "from setuptools.build_meta import build_wheel; build_wheel('..')", cwd="source")
     with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
         shipped = set(wheel.namelist())
-    files = [f for name in ("fl_core", "hpo") for f in (ROOT / name).rglob("*.*") if f.suffix != ".pyc"]
+    files = [
+        f for name in ("fl_core", "hpo") for f in (ROOT / name).rglob("*.*") if f.suffix != ".pyc"
+    ]
     assert {str(file.relative_to(ROOT)) for file in files} <= shipped
     assert {f"hpo/studies/{name}.toml" for name in bundled()} <= shipped

@@ -31,7 +31,10 @@ def on_gpu(request):
 @pytest.mark.parametrize("variant", [VARIANTS[18], *VARIANTS[41:]], ids=str)
 @pytest.mark.parametrize("engine", ["lanes", "plain"])
 def test_graphed_steps_match_a_plain_loop(on_gpu, small, engine, variant):
-    settings, simulator = Settings(**small).replace(variant), on_gpu(engine=engine, precision="float32")
+    settings, simulator = (
+        Settings(**small).replace(variant),
+        on_gpu(engine=engine, precision="float32"),
+    )
     (result,) = simulator.run([Job(settings, keep_weights=True)])
     assert simulator.task(settings).engine.graphs and result.engine == engine
     assert reference.distance(result.weights, reference.train(settings).state_dict()) < 1e-4
@@ -49,7 +52,9 @@ def test_graphed_steps_match_a_plain_loop(on_gpu, small, engine, variant):
         (zoo.Doubting, "plain", False),
     ],
 )
-def test_each_model_gets_the_fastest_engine_that_is_right(on_gpu, on_pictures, model, engine, graphs, monkeypatch):
+def test_each_model_gets_the_fastest_engine_that_is_right(
+    on_gpu, on_pictures, model, engine, graphs, monkeypatch
+):
     if model is zoo.Recurrent:  # a tape cannot replay oneDNN's LSTM
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     settings = on_pictures(model, rounds=1, per_round=2, local_epochs=1)
@@ -74,7 +79,9 @@ def test_packs_and_checkpoints(on_gpu, small):
 
 
 def test_the_same_seed_gives_the_same_weights(on_gpu, on_pictures):
-    first, second = (on_gpu().run([Job(on_pictures("mnist-cnn"), keep_weights=True)])[0] for _ in range(2))
+    first, second = (
+        on_gpu().run([Job(on_pictures("mnist-cnn"), keep_weights=True)])[0] for _ in range(2)
+    )
     assert first.precision == "bfloat16"
     assert reference.distance(first.weights, second.weights) == 0
 
@@ -87,7 +94,9 @@ class NoWaiting(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("variant", [{"correction": "scaffold"}, {"client_scheduler": "plateau", "clip_norm": 1}])
+@pytest.mark.parametrize(
+    "variant", [{"correction": "scaffold"}, {"client_scheduler": "plateau", "clip_norm": 1}]
+)
 def test_local_training_never_waits_for_the_device(on_gpu, on_pictures, variant, monkeypatch):
     training = on_gpu().training([Job(on_pictures("mnist-cnn", rounds=3, **variant))])
     training.advance()

@@ -67,7 +67,9 @@ def test_a_short_soak(kind, tmp_path, request):
 
 def test_grid_and_tpe_workers_share_one_total(storage):
     flags = "--points", 70, "--trials", 30, "--seconds", 0.05
-    finish(*[sleeper.start(storage, *flags, "--sampler", s) for s in ("grid", "tpe", "tpe", "grid")])
+    finish(
+        *[sleeper.start(storage, *flags, "--sampler", s) for s in ("grid", "tpe", "tpe", "grid")]
+    )
     begun = [point for point in points(storage, 70) if point.number is not None]
     assert sorted(point.number for point in begun) == list(range(30))
     assert {point.state for point in begun} == {"complete"}
@@ -163,7 +165,10 @@ def test_a_full_disk_is_a_clear_error_and_loses_no_finished_trial(tmp_path, monk
         recorded.extend(ended)
         return record(self, ended)
 
-    with mock.patch.object(Ledger, "record", on_a_full_disk), pytest.raises(DiskFull, match="is full"):
+    with (
+        mock.patch.object(Ledger, "record", on_a_full_disk),
+        pytest.raises(DiskFull, match="is full"),
+    ):
         work(storage, "--points", 70, "--pack", 70)
     assert len(recorded) == 70
     monkeypatch.setattr(sleeper.Sleeping, "advance", lambda _: pytest.fail("trained again"))

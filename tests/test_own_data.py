@@ -23,16 +23,36 @@ TABLE = {"name": "csv", "path": "t.csv", "label": "diagnosis", "client": "site"}
 @pytest.fixture
 def frame():
     rng = np.random.default_rng(0)
-    dose, ward = rng.normal(1000, 200, 300).round(2), rng.choice(["None", "east, upper", "west"], 300)
+    dose, ward = (
+        rng.normal(1000, 200, 300).round(2),
+        rng.choice(["None", "east, upper", "west"], 300),
+    )
     sick = (dose - 1000) / 200 + (ward == "west") > 0.4
-    columns = {"site": rng.choice(["A", "B", "C"], 300), "dose": dose, "ward": ward, "age": rng.integers(20, 90, 300)}
-    table = pd.DataFrame(columns | {"smoker": rng.random(300) < 0.3, "diagnosis": np.where(sick, "ill", "well")})
+    columns = {
+        "site": rng.choice(["A", "B", "C"], 300),
+        "dose": dose,
+        "ward": ward,
+        "age": rng.integers(20, 90, 300),
+    }
+    table = pd.DataFrame(
+        columns | {"smoker": rng.random(300) < 0.3, "diagnosis": np.where(sick, "ill", "well")}
+    )
     table.to_csv("t.csv", index=False)
     return table
 
 
 def on(data, **changes):
-    return Settings(**{"data": data, "model": "mlp", "per_round": 2, "rounds": 20, "client_lr": 0.1, "local_steps": 5} | changes)
+    return Settings(
+        **{
+            "data": data,
+            "model": "mlp",
+            "per_round": 2,
+            "rounds": 20,
+            "client_lr": 0.1,
+            "local_steps": 5,
+        }
+        | changes
+    )
 
 
 def digest(data=TABLE):
@@ -94,9 +114,15 @@ def with_cell(column, value):
         (lambda f: f.assign(dose="1,234").to_csv(index=False, sep="\t"), "set data.decimal"),
         (with_cell("diagnosis", "Ill"), "spell them alike"),
         (lambda f: f.to_csv(index=False).replace('"', ""), "cells and the header has 6"),
-        (lambda f: f.assign(id=[f"p{i}" for i in f.index]).to_csv(index=False), 'data.drop = ["id"]'),
+        (
+            lambda f: f.assign(id=[f"p{i}" for i in f.index]).to_csv(index=False),
+            'data.drop = ["id"]',
+        ),
         (lambda f: f.rename(columns={"age": "Dose"}).to_csv(index=False), "two columns"),
-        (lambda f: f.rename(columns={"diagnosis": "diagnoses"}).to_csv(index=False), 'did you mean "diagnoses"'),
+        (
+            lambda f: f.rename(columns={"diagnosis": "diagnoses"}).to_csv(index=False),
+            'did you mean "diagnoses"',
+        ),
         (lambda f: f.rename(columns={"site": "sites"}).to_csv(index=False), 'did you mean "sites"'),
         (lambda f: f[:0].to_csv(index=False), "no rows"),
         (lambda f: "é" + f.to_csv(index=False), "data.encoding"),
@@ -122,23 +148,40 @@ def test_a_test_file_in_another_order_and_dropped_and_coded_columns(frame):
 
 
 def test_regression_is_scored_and_saved_in_the_labels_units(frame):
-    frame.assign(cost=50 * frame["dose"] + 1e5).drop(columns="diagnosis").to_csv("t.csv", index=False)
-    study = {"data": TABLE | {"label": "cost"}, "model": {"name": "mlp", "layers": 0}, "loss": "mse"}
+    frame.assign(cost=50 * frame["dose"] + 1e5).drop(columns="diagnosis").to_csv(
+        "t.csv", index=False
+    )
+    study = {
+        "data": TABLE | {"label": "cost"},
+        "model": {"name": "mlp", "layers": 0},
+        "loss": "mse",
+    }
     write(study, per_round=2, rounds=25, client_lr=0.02)
     score = hpo("train", "--study", "s.toml", "--save", "m.pt", "--json").json["test_score"]
     assert 0 < score < 1e-3 * (50 * 200) ** 2
-    notes, model = json.loads(Path("m.json").read_text()), nn.Sequential(nn.Flatten(), nn.Linear(6, 1))
+    notes, model = (
+        json.loads(Path("m.json").read_text()),
+        nn.Sequential(nn.Flatten(), nn.Linear(6, 1)),
+    )
     model.load_state_dict(torch.load("m.pt"))
-    x = (torch.tensor([[1100.0, 0, 0, 1, 40, 0]]) - torch.tensor(notes["mean"])) / torch.tensor(notes["std"])
-    assert model(x).item() * notes["target_std"] + notes["target_mean"] == pytest.approx(155_000, rel=0.002)
+    x = (torch.tensor([[1100.0, 0, 0, 1, 40, 0]]) - torch.tensor(notes["mean"])) / torch.tensor(
+        notes["std"]
+    )
+    assert model(x).item() * notes["target_std"] + notes["target_mean"] == pytest.approx(
+        155_000, rel=0.002
+    )
 
 
 def save_images(files, size=None):
     arrays = np.load(files["pictures"])
     for split in ("train", "test"):
         for i, (x, y) in enumerate(zip(arrays[f"x_{split}"], arrays[f"y_{split}"], strict=True)):
-            (folder := Path("photos", split.title(), ["cat", "dog", "eel"][y])).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(x).resize(size or (16, 16)).convert("RGBA" if i % 2 else "RGB").save(folder / f"{i}.PNG")
+            (folder := Path("photos", split.title(), ["cat", "dog", "eel"][y])).mkdir(
+                parents=True, exist_ok=True
+            )
+            Image.fromarray(x).resize(size or (16, 16)).convert("RGBA" if i % 2 else "RGB").save(
+                folder / f"{i}.PNG"
+            )
             (folder / ".DS_Store").touch(), (folder / "Thumbs.db").touch()
 
 
@@ -168,19 +211,28 @@ def test_datasets_whole_or_by_client_equal_the_same_arrays(small):
 
 def test_text_labels_in_arrays(small):
     arrays = dict(np.load(small["data"]))
-    np.savez("d.npz", **arrays | {key: np.array(["a", "b", "c"])[arrays[key]] for key in ("y_train", "y_test")})
+    np.savez(
+        "d.npz",
+        **arrays | {key: np.array(["a", "b", "c"])[arrays[key]] for key in ("y_train", "y_test")},
+    )
     assert simulate(Settings(**small | {"data": "d.npz"})) == simulate(Settings(**small))
 
 
 def weighted(output, target):
-    return F.cross_entropy(output, target, weight=torch.tensor([1.0, 5.0, 0.2], device=output.device))
+    return F.cross_entropy(
+        output, target, weight=torch.tensor([1.0, 5.0, 0.2], device=output.device)
+    )
 
 
-@pytest.mark.parametrize("loss", [F.cross_entropy, lambda o, t: F.cross_entropy(o, t, reduction="none"), weighted])
+@pytest.mark.parametrize(
+    "loss", [F.cross_entropy, lambda o, t: F.cross_entropy(o, t, reduction="none"), weighted]
+)
 def test_an_own_loss_matches_a_plain_loop_despite_padding(small, loss, monkeypatch):
     settings = Settings(**small, loss=loss)
     results = [simulate(settings, engine=engine, device="cpu") for engine in ("lanes", "plain")]
-    monkeypatch.setattr(reference, "F", type("F", (), {"cross_entropy": lambda o, t: loss(o, t).mean()}))
+    monkeypatch.setattr(
+        reference, "F", type("F", (), {"cross_entropy": lambda o, t: loss(o, t).mean()})
+    )
     for result in results:
         assert reference.distance(result.weights, reference.train(settings).state_dict()) < 1e-5
 

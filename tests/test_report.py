@@ -21,7 +21,11 @@ from hpo.storage.progress import Progress
 from tests.commands import hpo, ok, spawn, trials, write
 
 NASTY = '=cmd|<script>document.title="owned"</script> 100% & $x_1^{2}$ #1 \\input{x} ~[a](b)'
-SEARCH = {"server_lr": {"log10": [0, -1]}, "client_lr": {"log10": [20, -1, -2]}, "schedules": ["con-con", "con-lin"]}
+SEARCH = {
+    "server_lr": {"log10": [0, -1]},
+    "client_lr": {"log10": [20, -1, -2]},
+    "schedules": ["con-con", "con-lin"],
+}
 
 
 def program(name):
@@ -78,12 +82,18 @@ def test_a_comparison_has_gains_and_its_latex_compiles(small):
     ok("report", "--study", "s.toml")
     first, second = table("comparison.csv")[:2]
     assert (first["space"], first["gain"], first["client_lr"]) == ("'=plain&simple", "", "0.001")
-    assert float(second["gain"]) == pytest.approx(float(first["test score"]) - float(second["test score"]))
+    assert float(second["gain"]) == pytest.approx(
+        float(first["test score"]) - float(second["test score"])
+    )
     assert float(second["gain"]) > 0 and Path("report/budgets.pdf").read_bytes().startswith(b"%PDF")
     assert "<script>" not in Path("report/comparison.md").read_text()
     inputs = "".join(rf"\input{{{file}}}\clearpage" for file in Path("report").glob("*.tex"))
-    Path("all.tex").write_text(rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{inputs}\end{{document}}")
-    subprocess.run([program("pdflatex"), "-halt-on-error", "all.tex"], check=True, capture_output=True)
+    Path("all.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{inputs}\end{{document}}"
+    )
+    subprocess.run(
+        [program("pdflatex"), "-halt-on-error", "all.tex"], check=True, capture_output=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,12 +126,16 @@ def test_formulas_and_markup_are_disarmed():
     nasty = formats.Table("t", NASTY, ["a|b"], [["=1+1"], ["@x"], [" -2"], [-2.5], ["x\ny"]])
     assert formats.as_csv(nasty).split("\n")[1:5] == ["'=1+1", "'@x", "' -2", "-2.5"]
     assert "| a\\|b |" in formats.as_markdown(nasty) and "| x y |" in formats.as_markdown(nasty)
-    assert r"100\% \& \$x\_1" in formats.as_latex(nasty) and r"\input" not in formats.as_latex(nasty)
+    assert r"100\% \& \$x\_1" in formats.as_latex(nasty) and r"\input" not in formats.as_latex(
+        nasty
+    )
 
 
 def status_of(url, method, **headers):
     try:
-        return urllib.request.urlopen(urllib.request.Request(url, headers=headers, method=method)).status
+        return urllib.request.urlopen(
+            urllib.request.Request(url, headers=headers, method=method)
+        ).status
     except urllib.error.HTTPError as error:
         return error.code
 
@@ -136,11 +150,15 @@ def test_the_dashboard_shows_a_study_and_refuses_to_delete_it(small, storage, pa
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         page.goto(url)
         page.get_by_text("my-study").click()
-        page.wait_for_selector("#graph-intermediate-values .scatterlayer .js-line", state="attached")
+        page.wait_for_selector(
+            "#graph-intermediate-values .scatterlayer .js-line", state="attached"
+        )
         page.get_by_text("Best Trial (number=").wait_for()
         page.screenshot(path="dashboard.png")
         assert len(page.request.get(f"{url}api/studies/1").json()["trials"]) == 12
-        assert page.evaluate("fetch('/api/studies/1', {method: 'DELETE'}).then(r => r.status)") == 403
+        assert (
+            page.evaluate("fetch('/api/studies/1', {method: 'DELETE'}).then(r => r.status)") == 403
+        )
         assert status_of(f"{url}api/trials/1/tell", "POST") == 403
         assert status_of(f"{url}api/studies", "GET", Host="rebound.example") == 403
         assert len(trials("--storage", storage, "--name", "my-study")) == 12
@@ -159,5 +177,7 @@ def test_a_study_of_days_says_so_in_plain_lines(monkeypatch, capsys, caplog):
 
     with meter.showing("big", read, "Try less."):
         reads.acquire(), reads.acquire(), time.sleep(0.3)
-    assert "big: 1.0%, 0/490 trials, 2 running, best 51.00, 112 days left\n" in capsys.readouterr().err
+    assert (
+        "big: 1.0%, 0/490 trials, 2 running, best 51.00, 112 days left\n" in capsys.readouterr().err
+    )
     assert caplog.messages == ["At this pace the study takes about 112 days. Try less."]

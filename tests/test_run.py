@@ -150,7 +150,9 @@ def test_widening_keeps_finished_trials_and_runs_only_new_points(small, storage,
     assert len(plain(storage).trials) == 20
 
 
-MODEL = "from torch import nn\nfrom parts import WIDTH\ndef net():\n    return nn.Linear(6, WIDTH)\n"
+MODEL = (
+    "from torch import nn\nfrom parts import WIDTH\ndef net():\n    return nn.Linear(6, WIDTH)\n"
+)
 
 
 @pytest.mark.parametrize(

@@ -31,9 +31,26 @@ def played(sampler, rounds, scores):
     while proposals := sampler.propose(history, 1000):
         for p in proposals:
             score, test = scores(p)
-            facts = {"id": 0, "scenario": "", "run": "", "number": len(history), "sampler": sampler.name}
+            facts = {
+                "id": 0,
+                "scenario": "",
+                "run": "",
+                "number": len(history),
+                "sampler": sampler.name,
+            }
             state = "diverged" if score is None else "complete"
-            history.append(Point(p.params, p.kind, seed=p.seed, rounds=p.rounds or rounds, state=state, score=score, test_score=test, **facts))
+            history.append(
+                Point(
+                    p.params,
+                    p.kind,
+                    seed=p.seed,
+                    rounds=p.rounds or rounds,
+                    state=state,
+                    score=score,
+                    test_score=test,
+                    **facts,
+                )
+            )
     return history
 
 
@@ -57,7 +74,9 @@ def test_budget_keeps_within_its_share_and_ends_on_full_runs(rounds, share, seed
 @pytest.mark.parametrize("seed", range(3))
 def test_budget_climbs_a_hill_where_lower_is_better(seed):
     history = played(Budget(api.load("ptb-fedavgm").scenario, 0.05, seed), 2000, hill)
-    assert min(p.score for p in history if p.kind == "full" and p.score is not None) == pytest.approx(0)
+    assert min(
+        p.score for p in history if p.kind == "full" and p.score is not None
+    ) == pytest.approx(0)
 
 
 def test_short_runs_are_whole_runs_in_a_study_of_their_own(small):
@@ -65,7 +84,9 @@ def test_short_runs_are_whole_runs_in_a_study_of_their_own(small):
     out = ok("run", "--study", "s.toml", "--sampler", "budget")
     rows = trials()
     assert {row["rounds"] for row in rows} == {2, 30} and sum(r["rounds"] for r in rows) <= 150
-    short = next(r for r in rows if r["rounds"] == 2 and r["score"] and r["params"]["schedules"] != "con-con")
+    short = next(
+        r for r in rows if r["rounds"] == 2 and r["score"] and r["params"]["schedules"] != "con-con"
+    )
     whole = fl_core.simulate(fl_core.Settings(**small).replace(short["params"] | {"rounds": 2}))
     assert short["score"] == pytest.approx(whole.score)
     full = optuna.load_study(study_name="s", storage="sqlite:///hpo.db")
@@ -128,7 +149,9 @@ def test_confirm_reruns_stores_and_changes_the_winner(small, storage):
     before = trials(*which[2:])
     found = hpo("confirm", *which, "--top", 4, "--seeds", 3, "--json").json
     base = fl_core.Settings(**small).replace(found["params"])
-    reruns = [fl_core.simulate(base.replace({"seed": seed})) for seed in (1, 2, 3, 1001, 1002, 1003)]
+    reruns = [
+        fl_core.simulate(base.replace({"seed": seed})) for seed in (1, 2, 3, 1001, 1002, 1003)
+    ]
     assert found["score"] == pytest.approx(np.mean([run.score for run in reruns[:3]]))
     assert found["test_score"] == pytest.approx(np.mean([run.test_score for run in reruns[3:]]))
     assert found["interval"][0] < found["test_score"] < found["interval"][1]
@@ -147,7 +170,12 @@ def test_confirm_reruns_stores_and_changes_the_winner(small, storage):
     [
         ("client_lr", {"log10": [0, -0.5, -1]}, 1.0, {"log10": [-1, -0.5, 0, 0.5, 1]}),
         ("client_lr", {"log10": [0, -0.5, -1]}, 10**-0.5, None),
-        ("client_lr", {"low": 1e-4, "high": 1, "log": True}, 1.1e-4, {"low": 1e-6, "high": 1, "log": True}),
+        (
+            "client_lr",
+            {"low": 1e-4, "high": 1, "log": True},
+            1.1e-4,
+            {"low": 1e-6, "high": 1, "log": True},
+        ),
         ("batch_size", [8, 16, 32], 32, [8, 16, 32, 64, 128]),
         ("server.momentum", [0.5, 0.7, 0.8], 0.8, [0.5, 0.7, 0.8, 0.9]),
         ("server.momentum", [0, 0.5, 0.9], 0, None),
@@ -157,7 +185,10 @@ def test_confirm_reruns_stores_and_changes_the_winner(small, storage):
 )
 def test_a_winner_on_the_edge_gets_a_wider_axis(small, key, axis, value, wider):
     scenario = api.load(small | {"server": "fedavgm", "search": {key: axis}}).scenario
-    suggested = [tomllib.loads("axis" + n.partition(f"try {key}")[2])["axis"] for n in edges(scenario, {key: value})]
+    suggested = [
+        tomllib.loads("axis" + n.partition(f"try {key}")[2])["axis"]
+        for n in edges(scenario, {key: value})
+    ]
     assert suggested == ([wider] if wider else [])
 
 
@@ -165,10 +196,15 @@ def test_plan_counts_what_run_then_spends(small, monkeypatch):
     monkeypatch.setattr("hpo.planning._TIMING_SECONDS", 0.02)
     search = SEARCH | {"client_lr": [0.1, 0.01]}
     write(small, horizon=30, search=search, compare={"rounds": [15, 30]})
-    costs = {cost["sampler"]: cost for cost in hpo("plan", "--study", "s.toml", "--json").json["costs"]}
+    costs = {
+        cost["sampler"]: cost for cost in hpo("plan", "--study", "s.toml", "--json").json["costs"]
+    }
     assert list(costs) == ["grid", "tpe", "random", "budget"] and trials() == []
     assert all(cost["seconds"] > 0 and cost["memory_gib"] > 0 for cost in costs.values())
     for sampler, column in (("grid", "rounds_trained"), ("budget", "rounds")):
         ok("run", "--study", "s.toml", "--sampler", sampler, "--name", sampler)
         rows = trials("--name", sampler)
-        assert (costs[sampler]["trials"], costs[sampler]["rounds"]) == (len(rows), sum(r[column] for r in rows))
+        assert (costs[sampler]["trials"], costs[sampler]["rounds"]) == (
+            len(rows),
+            sum(r[column] for r in rows),
+        )

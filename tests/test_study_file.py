@@ -34,9 +34,31 @@ VALUES = st.fixed_dictionaries(
         "seed": st.integers(-(2**62), 2**62),
     },
 )
-ATOMS = st.booleans() | st.integers(-3, 300) | st.floats() | st.sampled_from(["", "con", "mlp", "a-b", "x.py:f"])
-KEYS = st.sampled_from([*NAMES, "name", "low", "high", "log", "log10", "points", "alpha", "search", "compare", "server.momentum", "x"])
-TOML = st.recursive(ATOMS, lambda v: st.lists(v, max_size=3) | st.dictionaries(KEYS, v, max_size=3), max_leaves=6)
+ATOMS = (
+    st.booleans()
+    | st.integers(-3, 300)
+    | st.floats()
+    | st.sampled_from(["", "con", "mlp", "a-b", "x.py:f"])
+)
+KEYS = st.sampled_from(
+    [
+        *NAMES,
+        "name",
+        "low",
+        "high",
+        "log",
+        "log10",
+        "points",
+        "alpha",
+        "search",
+        "compare",
+        "server.momentum",
+        "x",
+    ]
+)
+TOML = st.recursive(
+    ATOMS, lambda v: st.lists(v, max_size=3) | st.dictionaries(KEYS, v, max_size=3), max_leaves=6
+)
 
 
 @in_scratch
@@ -46,7 +68,12 @@ def test_fixing_setting_searching_and_comparing_a_value_agree(values):
     lists = {key: [value] for key, value in values.items()}
     from_set = api.load(write(BASE), assignments(f"{k}={v}" for k, v in values.items()))
     compared = api.load(write(BASE, compare=lists))
-    for study in (api.load(write(BASE | values)), from_set, compared, api.load(write(BASE, search=lists))):
+    for study in (
+        api.load(write(BASE | values)),
+        from_set,
+        compared,
+        api.load(write(BASE, search=lists)),
+    ):
         assert study.scenario.example.portable() == want
     assert from_set.scenario.name == compared.scenario.name
 
@@ -60,7 +87,11 @@ def test_different_overrides_never_share_a_name(first, second):
 
 
 @settings(max_examples=400)
-@given(st.dictionaries(KEYS, TOML, max_size=2), st.dictionaries(KEYS, TOML, max_size=1), st.sampled_from(["search", "compare", "set", "fixed"]))
+@given(
+    st.dictionaries(KEYS, TOML, max_size=2),
+    st.dictionaries(KEYS, TOML, max_size=1),
+    st.sampled_from(["search", "compare", "set", "fixed"]),
+)
 def test_any_table_loads_or_is_refused_clearly(table, extra, place):
     file = BASE | extra | (table if place == "fixed" else {} if place == "set" else {place: table})
     try:
@@ -84,9 +115,15 @@ def test_a_file_as_people_save_it_is_the_same_study():
     shouted = clean.replace("[search]", "[Search]").replace("fedavgm", "FedAvgM")
     for word in ("rounds =", "log10", "momentum", "name", "con-lin", '"digits"', "client_lr"):
         shouted = shouted.replace(word, word.upper())
-    Path("digits.toml").write_bytes(("\ufeff# A title\n\n" + shouted).replace("\n", "\r\n\r\n").replace(" = ", "\t=\t").encode())
+    Path("digits.toml").write_bytes(
+        ("\ufeff# A title\n\n" + shouted).replace("\n", "\r\n\r\n").replace(" = ", "\t=\t").encode()
+    )
     got, want = api.load("digits.toml").scenario, api.load("DIGITS").scenario
-    assert (got.name, got.example.portable(), got.space.grid()) == (want.name, want.example.portable(), want.space.grid())
+    assert (got.name, got.example.portable(), got.space.grid()) == (
+        want.name,
+        want.example.portable(),
+        want.space.grid(),
+    )
 
 
 def test_set_replaces_parts_and_settings_that_stand_for_each_other():
@@ -95,7 +132,11 @@ def test_set_replaces_parts_and_settings_that_stand_for_each_other():
 
     assert scenario("server=FedAdam").example.server.constants["tau"] == 1e-3
     assert scenario("local_epochs=2").example.local_steps is None
-    assert scenario("client_schedule=cos").space.axes["server_schedule"].grid == ("con", "exp", "lin")
+    assert scenario("client_schedule=cos").space.axes["server_schedule"].grid == (
+        "con",
+        "exp",
+        "lin",
+    )
     assert scenario('partition={name="dirichlet", alpha=1}').example.get("partition.alpha") == 1
     assert scenario("client_lr=1").name == scenario("CLIENT_LR = 1.0").name == "digits[client_lr=1]"
     assert "far" not in scenario("data=far/a.npz", "model=far/m.py:Net").name
@@ -105,8 +146,14 @@ def test_paths_follow_the_file_or_the_working_directory(tmp_path):
     Path("sub").mkdir()
     write(BASE, "sub/s.toml", data="a.npz", model="m.py:Net")
     example = api.load("sub/s.toml").scenario.example
-    assert (example.get("data.path"), example.model.target) == (f"{tmp_path}/sub/a.npz", f"{tmp_path}/sub/m.py:Net")
-    assert api.load("sub/s.toml", {"data.path": "b.npz"}).scenario.example.get("data.path") == f"{tmp_path}/b.npz"
+    assert (example.get("data.path"), example.model.target) == (
+        f"{tmp_path}/sub/a.npz",
+        f"{tmp_path}/sub/m.py:Net",
+    )
+    assert (
+        api.load("sub/s.toml", {"data.path": "b.npz"}).scenario.example.get("data.path")
+        == f"{tmp_path}/b.npz"
+    )
 
 
 @pytest.mark.parametrize("task", ["cifar10", "cifar100", "ptb"])
@@ -115,9 +162,21 @@ def test_the_papers_settings_are_bundled(task, server):
     scenario = api.load(f"{task}-{server}").scenario
     s = scenario.example
     assert (s.data.name, s.server.name, scenario.space.size) == (task, server, 490)
-    assert (s.clients, s.per_round, s.local_steps, s.rounds, s.decay_rounds) == (100, 10, 20, 2000, 2000)
+    assert (s.clients, s.per_round, s.local_steps, s.rounds, s.decay_rounds) == (
+        100,
+        10,
+        20,
+        2000,
+        2000,
+    )
     assert (s.batch_size, s.get("client.weight_decay")) == (10 if task == "ptb" else 50, 1e-3)
-    assert [round(math.log10(v), 6) for v in scenario.space.axes["server_lr"].grid][:5] == [0.5, 0.4, 0.3, 0.2, 0]
+    assert [round(math.log10(v), 6) for v in scenario.space.axes["server_lr"].grid][:5] == [
+        0.5,
+        0.4,
+        0.3,
+        0.2,
+        0,
+    ]
 
 
 @pytest.fixture
@@ -127,22 +186,30 @@ def tiny_named_sets(monkeypatch, files, tmp_path):
     load, arrays = named._named, dict(np.load(files["pictures"]))
     np.savez("grey.npz", **arrays | {key: arrays[key][..., 0] for key in ("x_train", "x_test")})
     path = {True: str(tmp_path / "grey.npz"), False: files["pictures"]}
-    monkeypatch.setattr(named, "_named", lambda name, f, _, scale: load(name, f, path["MNIST" in name], scale))
+    monkeypatch.setattr(
+        named, "_named", lambda name, f, _, scale: load(name, f, path["MNIST" in name], scale)
+    )
     for split in ptb.MD5:
-        (tmp_path / f"ptb.{split}.txt").write_text(" a b c d \n" * (9000 if split == "train" else 20))
+        (tmp_path / f"ptb.{split}.txt").write_text(
+            " a b c d \n" * (9000 if split == "train" else 20)
+        )
     monkeypatch.setattr(ptb, "_download", lambda _: tmp_path)
 
 
 @pytest.mark.parametrize("name", bundled())
 def test_every_bundled_study_ends_a_shortened_run(name, tiny_named_sets):
     work = "local_epochs=1" if name == "phinnemore" else "local_steps=1"
-    short = [f"--set={item}" for item in ("rounds=1", work, "clients=2", "per_round=1", "batch_size=4")]
+    short = [
+        f"--set={item}" for item in ("rounds=1", work, "clients=2", "per_round=1", "batch_size=4")
+    ]
     ok("run", "--study", name, "--trials", 1, *short)
     rows = trials(*short, study=name)
     assert {row["state"] for row in rows} == {"complete"}
     assert len(rows) == len(api.load(name, assignments(item[6:] for item in short)).scenarios)
     assert name in ok("studies")
-    assert (api.load(name).scenarios[0].example.select_on == "test") == ("test set" in api.load(name).description)
+    assert (api.load(name).scenarios[0].example.select_on == "test") == (
+        "test set" in api.load(name).description
+    )
 
 
 def test_init_writes_a_study_that_runs_and_overwrites_nothing():
@@ -168,9 +235,15 @@ assert "torch" not in sys.modules
 
 def test_shell_completion():
     def complete(words):
-        environment = {"_HPO_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+        environment = {
+            "_HPO_COMPLETE": "complete_bash",
+            "COMP_WORDS": words,
+            "COMP_CWORD": str(words.count(" ")),
+        }
         program = Path(sys.executable).with_name("hpo")
-        return subprocess.run([program], env=environment, capture_output=True, text=True).stdout.split()
+        return subprocess.run(
+            [program], env=environment, capture_output=True, text=True
+        ).stdout.split()
 
     assert complete("hpo con") == ["confirm"]
     assert complete("hpo run --study dig") == ["digits", "digits-compare"]

@@ -21,7 +21,9 @@ def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def read(path: Path, label: str, sep: str | None, decimal: str | None, encoding: str) -> pd.DataFrame:
+def read(
+    path: Path, label: str, sep: str | None, decimal: str | None, encoding: str
+) -> pd.DataFrame:
     check_size(_READING_COST * path.stat().st_size)
     try:
         text = path.read_text(encoding).removeprefix("\ufeff")

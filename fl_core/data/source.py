@@ -55,7 +55,11 @@ def checked(source: Source, loss: str | None) -> Source:
     splits = {name: _samples(name, *pair) for name, pair in given.items() if pair is not None}
     x_train, y_train = splits["train"]
     for name, (x, y) in splits.items():
-        if (x.shape[1:], x.dtype, y.shape[1:]) != (x_train.shape[1:], x_train.dtype, y_train.shape[1:]):
+        if (x.shape[1:], x.dtype, y.shape[1:]) != (
+            x_train.shape[1:],
+            x_train.dtype,
+            y_train.shape[1:],
+        ):
             raise InputError(
                 f"{name} samples are {x.dtype} {x.shape[1:]} with targets {y.shape[1:]}, but train "
                 f"samples are {x_train.dtype} {x_train.shape[1:]} with targets {y_train.shape[1:]}"

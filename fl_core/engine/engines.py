@@ -69,7 +69,9 @@ class Engine:
         """[lanes, batch, ...] in evaluation mode."""
         lanes = [{name: t[lane] for name, t in tensors.items()} for lane in range(_lanes(tensors))]
         with torch.no_grad(), self._forward_pass(0):
-            return _stack([self._call(PLAIN_RULES, lane, x, 0, None, False) for lane in lanes]).float()
+            return _stack(
+                [self._call(PLAIN_RULES, lane, x, 0, None, False) for lane in lanes]
+            ).float()
 
     def _call(
         self, rules: Rules, tensors: Tensors, x: Tensor, key: int | Tensor, real: Tensor | None,

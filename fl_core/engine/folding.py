@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fl_core.engine.kernels import wide_product
+
 Axis = int | None
 Laned = tuple[Tensor, Axis]
 Optional = tuple[Tensor | None, Axis]
@@ -90,7 +92,7 @@ def _linear(lanes: int, x: Laned, w: Laned, b: Optional) -> Laned:
         return y, None if _shared(x) else 0
     inputs, weight = _front(x, lanes), _front(w, lanes)
     if _shared(x) and inputs.ndim == 3:  # one wide product
-        y = (weight.flatten(0, 1) @ x[0].T).unflatten(0, (lanes, -1)).mT
+        y = wide_product(x[0], weight)
     else:
         rows = inputs.reshape(lanes, -1, inputs.shape[-1])
         y = _Product.apply(rows, weight).view(*inputs.shape[:-1], -1)

@@ -1,9 +1,12 @@
 """The device that a process computes on: its memory, its cores and its numeric modes."""
 
+import ctypes
+import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import TypeVar
 
 import psutil
@@ -37,6 +40,7 @@ class Machine:
         self.gpu = self.device.type == "cuda"
         self.cores = compute.threads or torch.get_num_threads()
         self.neighbours = 0  # other workers on these cores; spinning on a busy core is ruinous
+        _keep_freed_memory()
         self._pool = ThreadPoolExecutor(self.cores)
         if self.gpu:
             properties = torch.cuda.get_device_properties(self.device)
@@ -80,6 +84,15 @@ class Machine:
             return work(item)
 
         return self._pool.map(on_thread, items)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands a step's tensors back to the system, and faulting them in again costs a third."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for option, mib in ((trim_threshold, 512), (top_pad, 64), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(option, mib * 2**20)
 
 
 def _use_threads(count: int) -> None:

@@ -99,9 +99,7 @@ def recorded(step: Callable[[], None]) -> Callable[[], None]:
         spent[position].append(slot)
 
     live: list[Any] = [None] * (len(recorder.last_use))
-    steps = [
-        _compiled(call, done, live) for call, done in zip(recorder.calls, spent, strict=False)
-    ]
+    steps = [_compiled(call, done, live) for call, done in zip(recorder.calls, spent, strict=False)]
 
     def replay() -> None:
         with torch.inference_mode():

@@ -57,6 +57,6 @@ def _after_two_stages(input_shape: tuple[int, ...], margin: int) -> tuple[int, i
     if len(sides) != 2 or min(sides) < 1:
         least = 4 + 3 * margin
         raise InputError(
-            f"it needs images of at least {least}×{least} pixels; model \"mlp\" takes any shape"
+            f'it needs images of at least {least}×{least} pixels; model "mlp" takes any shape'
         )
     return input_shape[0], sides[0] * sides[1]

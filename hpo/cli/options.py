@@ -27,11 +27,14 @@ STUDY = Option(help="A bundled study's name, or a study file.", autocompletion=_
 Study = Annotated[str, STUDY]
 Set = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Fix a setting. It becomes part of the study's name."),
+    Option(
+        "--set", metavar="KEY=VALUE", help="Fix a setting. It becomes part of the study's name."
+    ),
 ]
 Name = Annotated[str | None, Option(help="The study's name in the database. [default: the file's]")]
 Storage = Annotated[
-    str | None, Option(metavar="URL", help="The database. [default: HPO_STORAGE or sqlite:///hpo.db]")
+    str | None,
+    Option(metavar="URL", help="The database. [default: HPO_STORAGE or sqlite:///hpo.db]"),
 ]
 DataDir = Annotated[
     Path | None, Option(help="Where named data sets are kept. [default: HPO_DATA_DIR or the cache]")

@@ -29,9 +29,13 @@ def status(
         print(f"{database.address} holds no study yet.")
     for scenario in names:
         now = progress(database, [scenario])
-        print(f"{scenario}: {f'{now.share:.0%}, {summary(now)}' if scenario in stored else 'not started'}")
+        print(
+            f"{scenario}: {f'{now.share:.0%}, {summary(now)}' if scenario in stored else 'not started'}"
+        )
         for worker in now.workers:
-            print(f"  worker {worker.host} pid {worker.pid} on {worker.device}: {worker.rate:.3g} rounds/s")
+            print(
+                f"  worker {worker.host} pid {worker.pid} on {worker.device}: {worker.rate:.3g} rounds/s"
+            )
         if not now.workers and now.ended < now.trials:
             print("  no live worker; `hpo run` resumes it")
 
@@ -59,7 +63,9 @@ def trials(
 
 def report(
     study: options.Study,
-    out: Annotated[Path, typer.Option(help="The folder for index.html and its files.")] = Path("report"),
+    out: Annotated[Path, typer.Option(help="The folder for index.html and its files.")] = Path(
+        "report"
+    ),
     overrides: options.Set = None,
     name: options.Name = None,
     storage: options.Storage = None,

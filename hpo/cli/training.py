@@ -52,7 +52,9 @@ def run(
     engine: options.Engine = "auto",
     precision: options.Precision = "auto",
     pack: Annotated[int | None, typer.Option(help="The most trials to train together.")] = None,
-    lease: Annotated[float, typer.Option(help="Seconds until a silent worker counts as dead.")] = 30,
+    lease: Annotated[
+        float, typer.Option(help="Seconds until a silent worker counts as dead.")
+    ] = 30,
     checkpoint_every: Annotated[float, typer.Option(help="Seconds between checkpoints.")] = 60,
     quiet: options.Quiet = False,
 ) -> None:
@@ -134,7 +136,13 @@ def plan(
         return print_json(asdict(found))
     print(found.summary)
     rows = [
-        (c.sampler, f"{c.trials:,}", f"{c.rounds:,}", duration(c.seconds), f"{c.memory_gib:.1f} GiB")
+        (
+            c.sampler,
+            f"{c.trials:,}",
+            f"{c.rounds:,}",
+            duration(c.seconds),
+            f"{c.memory_gib:.1f} GiB",
+        )
         for c in found.costs
     ]
     print_table(("sampler", "trials", "rounds", "time", "memory"), rows)
@@ -163,7 +171,10 @@ def train(
     from hpo import single
     from hpo.report.formats import number
 
-    loaded, compute = options.load(study, overrides, name), Compute(device, engine, precision, data_dir)
+    loaded, compute = (
+        options.load(study, overrides, name),
+        Compute(device, engine, precision, data_dir),
+    )
     result, params = single.train(loaded, compute, best, storage, save, quiet)
     if json:
         print_json({"params": params, **result.as_json()})

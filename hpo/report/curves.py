@@ -47,14 +47,19 @@ def learning(record: Record, results: Mapping[int, Result], won: Winner) -> Figu
 def budgets(records: Sequence[Record], winners: Sequence[Winner | None]) -> Figure | None:
     """Where `rounds` is compared: a line for each contrasted value, a panel for the rest."""
     along = contrast(records)
-    lines: dict[tuple[str, str], dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
+    lines: dict[tuple[str, str], dict[str, list[tuple[int, float]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for record, won in zip(records, winners, strict=True):
         compared, example = record.scenario.compared, record.scenario.example
         if won and won.test_score is not None and "rounds" in compared:
             panel = described({k: v for k, v in compared.items() if k not in (along, "rounds")})
             line = described({along: compared[along]}) if along and along != "rounds" else "winner"
             lines[panel, example.metric.name][line].append((example.rounds, won.test_score))
-    if len({rounds for panel in lines.values() for line in panel.values() for rounds, _ in line}) < 2:
+    if (
+        len({rounds for panel in lines.values() for line in panel.values() for rounds, _ in line})
+        < 2
+    ):
         return None
     panels = list(lines.items())[:_MAX_PANELS]
     figure = Figure(figsize=(max(6, 3.7 * len(panels)), 3.6), layout="constrained")

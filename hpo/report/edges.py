@@ -35,7 +35,9 @@ def _possible(scenario: Scenario, params: Params, key: str, value: float) -> boo
     return True
 
 
-def _wider(axis: Axis, value: object) -> tuple[str, list[float], Callable[[list[float]], str]] | None:
+def _wider(
+    axis: Axis, value: object
+) -> tuple[str, list[float], Callable[[list[float]], str]] | None:
     numbers = [v for v in axis.grid or axis.corners if not isinstance(v, str | bool)]
     if not isinstance(value, int | float) or len(numbers) < max(2, len(axis.grid)):
         return None

@@ -56,13 +56,17 @@ def as_csv(table: Table) -> str:
         return f"'{value}" if formula else value
 
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(cell, r) for r in (table.header, *table.rows))
+    csv.writer(text, lineterminator="\n").writerows(
+        map(cell, r) for r in (table.header, *table.rows)
+    )
     return text.getvalue()
 
 
 def as_markdown(table: Table) -> str:
     def escaped(text: str) -> str:
-        plain = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        plain = (
+            " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        )
         return re.sub(r"([\\`*_\[\]|#$~!])", r"\\\1", plain)
 
     lines = [list(map(escaped, row)) for row in (table.header, *table.cells())]

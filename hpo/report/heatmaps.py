@@ -35,14 +35,17 @@ def landscape(record: Record, winner: dict[str, object]) -> Figure | None:
         return None
     # The colours cover the better two thirds; the hopeless runs would leave them no contrast.
     ends = best_first[0].score or 0, best_first[2 * len(best_first) // 3].score or 0
-    colours = ScalarMappable(Normalize(min(ends), max(ends)), "viridis" if scenario.sign > 0 else "viridis_r")
+    colours = ScalarMappable(
+        Normalize(min(ends), max(ends)), "viridis" if scenario.sign > 0 else "viridis_r"
+    )
     columns = min(len(panels), 4)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(2.5 * columns + 1.8, 2.7 * rows + 0.5), layout="constrained")
     plots = figure.subplots(rows, columns, squeeze=False).ravel()
     tried = [point for points in panels.values() for point in points]
     gridded = all(
-        len(a.grid) <= _MAX_CELLS and {p.params.get(a.key) for p in tried} <= set(a.grid) for a in axes
+        len(a.grid) <= _MAX_CELLS and {p.params.get(a.key) for p in tried} <= set(a.grid)
+        for a in axes
     )
     for plot, (name, points) in zip(plots, panels.items(), strict=False):
         worst_first = [p for p in points if p.score is None] + ranked(scenario, points)[::-1]
@@ -66,21 +69,27 @@ def landscape(record: Record, winner: dict[str, object]) -> Figure | None:
 Places = list[tuple[float, float]]
 
 
-def _cells(plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: ScalarMappable) -> Places:
+def _cells(
+    plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: ScalarMappable
+) -> Places:
     ys, xs = (sorted(axis.grid) for axis in axes)
     cells = [(xs.index(p.params[axes[1].key]), ys.index(p.params[axes[0].key])) for p in points]
     best = {cell: point.score for cell, point in zip(cells, points, strict=True)}
     scores = np.full((len(ys), len(xs)), np.nan)
     for (x, y), score in best.items():
         scores[y, x] = np.nan if score is None else score
-    plot.imshow(scores, colours.cmap, colours.norm, origin="lower", aspect="auto", interpolation="none")
+    plot.imshow(
+        scores, colours.cmap, colours.norm, origin="lower", aspect="auto", interpolation="none"
+    )
     _mark_diverged(plot, [cell for cell, score in best.items() if score is None])
     plot.set_xticks(range(len(xs)), [f"{x:.2g}" for x in xs], rotation=60)
     plot.set_yticks(range(len(ys)), [f"{y:.2g}" for y in ys])
     return list(cells)
 
 
-def _dots(plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: ScalarMappable) -> Places:
+def _dots(
+    plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: ScalarMappable
+) -> Places:
     """With one axis the score itself is the height, and diverged runs lie beside the worst."""
     scores = [point.score for point in points if point.score is not None]
     heights = [

@@ -62,6 +62,8 @@ def _leader(standing: Standing, winner: Standing) -> Leader:
     if standing is winner:
         return Leader(standing.params, standing.mean, standing.lost, None, False)
     pairs = zip(winner.runs, standing.runs, strict=True)
-    gap = interval([a.score - b.score for a, b in pairs if a.score is not None and b.score is not None])
+    gap = interval(
+        [a.score - b.score for a, b in pairs if a.score is not None and b.score is not None]
+    )
     tied = standing.lost == winner.lost and (gap is None or gap.low <= 0 <= gap.high)
     return Leader(standing.params, standing.mean, standing.lost, gap, tied)

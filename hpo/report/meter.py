@@ -28,7 +28,9 @@ def duration(seconds: float) -> str:
 
 def summary(progress: Progress) -> str:
     parts = [f"{progress.ended}/{progress.trials} trials"]
-    parts += [f"{progress.states[s]} {s}" for s in ("running", "diverged", "failed") if progress.states[s]]
+    parts += [
+        f"{progress.states[s]} {s}" for s in ("running", "diverged", "failed") if progress.states[s]
+    ]
     if progress.best is not None:
         parts.append(f"best {number(progress.best)}")
     if progress.seconds_left and progress.ended < progress.trials:
@@ -51,7 +53,9 @@ def showing(name: str, read: Callable[[], Progress], advice: str) -> Iterator[No
                 progress, elapsed = read(), time.monotonic() - start
                 bar.update(task, completed=progress.share, description=summary(progress))
                 if not console.is_terminal and elapsed >= line_due:
-                    console.out(f"{name}: {progress.share:.1%}, {summary(progress)}", highlight=False)
+                    console.out(
+                        f"{name}: {progress.share:.1%}, {summary(progress)}", highlight=False
+                    )
                     line_due = elapsed + min(60, max(3, elapsed / 4))
                 left = progress.seconds_left or 0
                 if not warned and elapsed > _SETTLING_SECONDS and left > DAY:

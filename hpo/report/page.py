@@ -41,10 +41,18 @@ class _Files:
     def table(self, table: Table) -> dict[str, Any] | None:
         if not table.rows:
             return None
-        name, titled = self.prefix + table.name, replace(table, caption=f"{self.title}. {table.caption}")
+        name, titled = (
+            self.prefix + table.name,
+            replace(table, caption=f"{self.title}. {table.caption}"),
+        )
         for suffix, form in _FORMS.items():
             (self.folder / f"{name}.{suffix}").write_text(form(titled), "utf-8")
-        return {"name": name, "caption": table.caption, "header": table.header, "rows": table.cells()}
+        return {
+            "name": name,
+            "caption": table.caption,
+            "header": table.header,
+            "rows": table.cells(),
+        }
 
     def figure(self, name: str, figure: Figure | None) -> dict[str, str] | None:
         if figure is None:
@@ -81,7 +89,9 @@ def write(study: Study, database: Database, folder: Path) -> Path:
         ]
         budgets = files.figure("budgets", curves.budgets(records, winners))
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("hpo.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("hpo.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
     )
     page = environment.get_template("page.jinja").render(
         version=schema.VERSION,
@@ -102,7 +112,9 @@ def _section(
 ) -> dict[str, Any]:
     scenario, shown = record.scenario, record.definition["shown"]
     results = database.transact(partial(points.results, name=scenario.name), "read")
-    computed = Counter(f"{r.engine} engine in {r.precision} on {r.device}" for r in results.values())
+    computed = Counter(
+        f"{r.engine} engine in {r.precision} on {r.device}" for r in results.values()
+    )
     return {
         "title": described(scenario.compared) or scenario.name,
         "winner": won,
@@ -111,12 +123,20 @@ def _section(
         "better": "higher" if scenario.sign > 0 else "lower",
         "confirmed": files.table(tables.confirmed(won)) if won and won.confirmation else None,
         "drawn": drawn,
-        "landscape": files.figure("landscape", heatmaps.landscape(record, won.params)) if won and drawn else None,
-        "learning": files.figure("curves", curves.learning(record, results, won)) if won and drawn else None,
-        "best_of_each": files.table(tables.best_of_each(record)) if tables.grouping(record) else None,
+        "landscape": files.figure("landscape", heatmaps.landscape(record, won.params))
+        if won and drawn
+        else None,
+        "learning": files.figure("curves", curves.learning(record, results, won))
+        if won and drawn
+        else None,
+        "best_of_each": files.table(tables.best_of_each(record))
+        if tables.grouping(record)
+        else None,
         "leaders": files.table(tables.leaders(record)),
         "robustness": files.table(tables.robustness(record, results)),
-        "settings": {key: text(value) for key, value in shown["settings"].items() if value is not None},
+        "settings": {
+            key: text(value) for key, value in shown["settings"].items() if value is not None
+        },
         "search": {key: _extent(axis) for key, axis in scenario.space.axes.items()},
         "versions": shown["versions"],
         "computed": list(computed),
@@ -145,5 +165,7 @@ def _commands(study: Study, records: list[Record]) -> list[str]:
     commands = {tuple(flags): None for r in records for flags in r.commands}
     lines = [["hpo", "run", *which, *flags] for flags in commands]
     if plan := next((record.confirmed for record in records if record.confirmed), None):
-        lines.append(["hpo", "confirm", *which, f"--top={len(plan['leaders'])}", f"--seeds={plan['seeds']}"])
+        lines.append(
+            ["hpo", "confirm", *which, f"--top={len(plan['leaders'])}", f"--seeds={plan['seeds']}"]
+        )
     return [shlex.join(line) for line in (*lines, ["hpo", "report", *which])]

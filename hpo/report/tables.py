@@ -15,7 +15,6 @@ from hpo.study.labels import Params
 LEADERS = 10
 
 
-
 def _score(value: float | None) -> Score | None:
     return None if value is None else Score(value)
 
@@ -105,7 +104,9 @@ def groups(record: Record) -> dict[str, list[Point]]:
 def best_of_each(record: Record) -> Table:
     key, scenario = grouping(record), record.scenario
     best = [point for points in groups(record).values() for point in ranked(scenario, points)[:1]]
-    return _points("best-of-each", f"The best trial for each value of {key}", ranked(scenario, best), key)
+    return _points(
+        "best-of-each", f"The best trial for each value of {key}", ranked(scenario, best), key
+    )
 
 
 def robustness(record: Record, results: Mapping[int, Result]) -> Table:
@@ -114,8 +115,18 @@ def robustness(record: Record, results: Mapping[int, Result]) -> Table:
         best_first = ranked(record.scenario, points)
         scores = [p.score or 0.0 for p in best_first if results[p.id].successful]
         spread = (scores[-1], fmean(scores), scores[0]) if scores else (None, None, None)
-        rows.append([name, len(points), len(points) - len(best_first), len(scores), *map(_score, spread)])
-    header = [grouping(record) or "schedules", "tried", "diverged", "successful", "worst", "mean", "best"]
+        rows.append(
+            [name, len(points), len(points) - len(best_first), len(scores), *map(_score, spread)]
+        )
+    header = [
+        grouping(record) or "schedules",
+        "tried",
+        "diverged",
+        "successful",
+        "worst",
+        "mean",
+        "best",
+    ]
     caption = "Robustness: the scores of the successful runs, which beat random guessing"
     return Table("robustness", caption, header, rows)
 
@@ -136,7 +147,10 @@ def comparison(records: Sequence[Record], winners: Sequence[Winner | None]) -> T
     rows = []
     for record, won in zip(records, winners, strict=True):
         scenario, params = record.scenario, dict[str, Any](won.params if won else {})
-        peers = (scenario.example.metric.name, *(v for k, v in scenario.compared.items() if k != along))
+        peers = (
+            scenario.example.metric.name,
+            *(v for k, v in scenario.compared.items() if k != along),
+        )
         test = won.test_score if won else None
         gain = None
         if peers not in baselines:

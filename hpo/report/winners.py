@@ -60,7 +60,9 @@ def as_json(scenario: Scenario, won: Winner) -> dict[str, Any]:
         "test_score": won.test_score,
         "interval": found.test and [found.test.low, found.test.high],
         "diverged": found.test_diverged,
-        "leaders": [vars(leader) | {"gap": leader.gap and leader.gap._asdict()} for leader in found.leaders],
+        "leaders": [
+            vars(leader) | {"gap": leader.gap and leader.gap._asdict()} for leader in found.leaders
+        ],
         "edges": won.edges,
     }
 

@@ -10,7 +10,9 @@ DEFAULT_SHARE = 0.05
 MAX_TRIALS = 100_000
 
 
-def sampler(name: str, scenario: Scenario, trials: int | None, seed: int, share: float | None) -> Sampler:
+def sampler(
+    name: str, scenario: Scenario, trials: int | None, seed: int, share: float | None
+) -> Sampler:
     name = name.lower()
     if name not in SAMPLERS:
         raise unknown("sampler", name, SAMPLERS)

@@ -57,7 +57,9 @@ class Budget:
 
     def _rung(self, history: Sequence[Point], rounds: int) -> Runs:
         """Other samplers' finished runs on the grid count as knowledge, and cost nothing."""
-        places = ((self._places.get(assignments(p.params)), p) for p in history if p.rounds == rounds)
+        places = (
+            (self._places.get(assignments(p.params)), p) for p in history if p.rounds == rounds
+        )
         scores = {place: point.score for place, point in places if place is not None}
         signed = self._scenario.sign * np.array(list(scores.values()), float)
         return Runs(list(scores), signed)
@@ -89,13 +91,18 @@ class Budget:
             chosen = self._surrogate.next_short(self._rung(ended, length), count, rng)
             return [Proposal(self._grid[i], "short", rounds) for i in chosen]
         short = self._rung(ended if length < rounds else [], length)
-        chosen = self._surrogate.next_full(short, self._rung(ended, rounds), rounds / length, count, rng)
+        chosen = self._surrogate.next_full(
+            short, self._rung(ended, rounds), rounds / length, count, rng
+        )
         return [Proposal(self._grid[i]) for i in chosen]
 
 
 def _allot(allowance: int, rounds: int, most: int) -> dict[int, int]:
     """How many runs of each length, shortest first."""
-    full, length = max(1, math.floor(_FULL_SHARE * allowance / rounds)), max(2, round(rounds / _SHORTER))
+    full, length = (
+        max(1, math.floor(_FULL_SHARE * allowance / rounds)),
+        max(2, round(rounds / _SHORTER)),
+    )
     short = min(most, (allowance - full * rounds) // length) if length < rounds else 0
     full = min(most, (allowance - short * length) // rounds)
     return ({length: short} if short else {}) | {rounds: full}

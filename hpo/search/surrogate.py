@@ -37,8 +37,12 @@ class Surrogate:
             if key in ("server_lr", "client_lr"):
                 rates.append((np.log10(values), float(key == "client_lr")))
             elif any(isinstance(value, str | bool) for value in axis.grid):
-                sides = zip(*map(keys.sides, values), strict=True) if key == "schedules" else [values]
-                names = [np.array([v == n for v in side]) for side in sides for n in dict.fromkeys(side)]
+                sides = (
+                    zip(*map(keys.sides, values), strict=True) if key == "schedules" else [values]
+                )
+                names = [
+                    np.array([v == n for v in side]) for side in sides for n in dict.fromkeys(side)
+                ]
                 columns += [(_NAME * name, 0.0) for name in names]
             else:
                 places = np.unique(values, return_inverse=True)[1]
@@ -83,7 +87,12 @@ class Surrogate:
         return self._choose(merit, full.tried, _FULL_NOISE, count, rng)
 
     def _choose(
-        self, merit: np.ndarray, tried: list[int], noise: float, count: int, rng: np.random.Generator
+        self,
+        merit: np.ndarray,
+        tried: list[int],
+        noise: float,
+        count: int,
+        rng: np.random.Generator,
     ) -> list[int]:
         """Untried points, by expected merit plus one standard deviation.
 

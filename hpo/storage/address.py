@@ -34,7 +34,9 @@ class Address:
         if text.partition("?password=")[0].count("@") > 1 or (not url.username and "@" in text):
             raise InputError("--storage has an @ in its password; write %40, or use PGPASSWORD")
         password = url.password or url.query.get("password")
-        bare = URL.create("postgresql+psycopg", url.username, None, url.host, url.port, url.database)
+        bare = URL.create(
+            "postgresql+psycopg", url.username, None, url.host, url.port, url.database
+        )
         query = {key: value for key, value in url.query.items() if key != "password"}
         return cls(bare.update_query_dict(query), str(password) if password else None)
 

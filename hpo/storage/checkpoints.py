@@ -32,5 +32,7 @@ def read(connection: sa.Connection, point: Point) -> bytes | None:
 
 def tidy(connection: sa.Connection, ids: Collection[int]) -> None:
     """Delete all checkpoints of these points but the ones that they name."""
-    named = sa.exists().where(points.c.id == chunks.c.point, points.c.checkpoint == chunks.c.checkpoint)
+    named = sa.exists().where(
+        points.c.id == chunks.c.point, points.c.checkpoint == chunks.c.checkpoint
+    )
     connection.execute(chunks.delete().where(chunks.c.point.in_(ids), ~named))

@@ -180,7 +180,9 @@ class Database:
 
 
 def _code(error: DBAPIError) -> str:
-    return getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", "") or ""
+    return (
+        getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", "") or ""
+    )
 
 
 def _passing(error: BaseException) -> bool:
@@ -188,7 +190,9 @@ def _passing(error: BaseException) -> bool:
     if not isinstance(error, DBAPIError):
         return False
     code = _code(error)
-    no_connection = error.connection_invalidated or (isinstance(error, OperationalError) and not code)
+    no_connection = error.connection_invalidated or (
+        isinstance(error, OperationalError) and not code
+    )
     passing = ("SQLITE_BUSY", "SQLITE_LOCKED", "08", "57P", "53300", "40", "25P03")
     return no_connection or code.startswith(passing)
 

@@ -26,7 +26,9 @@ def define(scenario: Scenario, description: str, fingerprints: Fingerprints) -> 
         if all(value == first[key] or isinstance(value, str) for key, value in params.items())
     ]
     witnesses = [_witness(scenario, params, fingerprints) for params in named]
-    searched = {side for key in space.axes for side in (keys.SIDES if key == "schedules" else [key])}
+    searched = {
+        side for key in space.axes for side in (keys.SIDES if key == "schedules" else [key])
+    }
     fixed = {
         key: value
         for key, value in witnesses[0]["settings"].items()
@@ -50,7 +52,9 @@ def define(scenario: Scenario, description: str, fingerprints: Fingerprints) -> 
 
 def _witness(scenario: Scenario, params: Params, fingerprints: Fingerprints) -> dict[str, Any]:
     settings = scenario.settings(params)
-    portable = json.loads(json.dumps(settings.portable(), default=lambda value: type(value).__name__))
+    portable = json.loads(
+        json.dumps(settings.portable(), default=lambda value: type(value).__name__)
+    )
     return {"params": params, "settings": portable, "fingerprints": dict(fingerprints(settings))}
 
 
@@ -61,7 +65,9 @@ def reconcile(
 
     Only `[search]` may have changed. Anything else is refused, with the difference.
     """
-    differences = [f"{key} was searched, and is not now" for key in stored["space"] if key not in new["space"]]
+    differences = [
+        f"{key} was searched, and is not now" for key in stored["space"] if key not in new["space"]
+    ]
     added = {
         key: _former_value(key, stored["witnesses"][0]["settings"])
         for key in new["space"]
@@ -80,7 +86,9 @@ def reconcile(
     if not differences and not compared:
         differences = ["none of the stored points can be made from the file"]
     if differences:
-        lines = "".join(f"\n  {line}" for line in list(dict.fromkeys(differences))[:_SHOWN_DIFFERENCES])
+        lines = "".join(
+            f"\n  {line}" for line in list(dict.fromkeys(differences))[:_SHOWN_DIFFERENCES]
+        )
         raise InputError(
             f'the stored study "{scenario.name}" differs from this one:{lines}\nKeep both with '
             "--name NEW, or remove the stored one with `hpo delete` and the same --study and --set."
@@ -123,4 +131,9 @@ def _union(axis: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]
         raise InputError("an axis under [search] cannot change between names and a range")
     form = before if "choices" in axis else axis
     whole = form["whole"] and all(value == int(value) for value in ends)
-    return {"low": min(ends), "high": max(ends), "log": form["log"] and min(ends) > 0, "whole": whole}
+    return {
+        "low": min(ends),
+        "high": max(ends),
+        "log": form["log"] and min(ends) > 0,
+        "whole": whole,
+    }

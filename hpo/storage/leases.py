@@ -48,7 +48,9 @@ def _has_died_here(worker: str) -> bool:
 
 
 def live(connection: sa.Connection, database: Database) -> list[Any]:
-    query = sa.select(table).where(table.c.expires > database.now).order_by(table.c.host, table.c.pid)
+    query = (
+        sa.select(table).where(table.c.expires > database.now).order_by(table.c.host, table.c.pid)
+    )
     return list(connection.execute(query))
 
 
@@ -56,12 +58,19 @@ def bury(connection: sa.Connection, database: Database, expired: bool) -> None:
     """Remove the workers whose process is known to be gone and, if asked, those that expired."""
     here = connection.scalars(sa.select(table.c.id).where(table.c.host == socket.gethostname()))
     dead: sa.ColumnElement[bool] = table.c.id.in_([w for w in list(here) if _has_died_here(w)])
-    connection.execute(table.delete().where(dead | (table.c.expires < database.now) if expired else dead))
+    connection.execute(
+        table.delete().where(dead | (table.c.expires < database.now) if expired else dead)
+    )
 
 
 class Lease:
     def __init__(self, database: Database, seconds: float, device: str, pace: Callable[[], Pace]):
-        self.id, self._database, self._seconds, self._pace = uuid.uuid4().hex, database, seconds, pace
+        self.id, self._database, self._seconds, self._pace = (
+            uuid.uuid4().hex,
+            database,
+            seconds,
+            pace,
+        )
         self._identity = {"host": socket.gethostname(), "pid": os.getpid(), "device": device}
         self.interval = min(2.0, seconds / 6)
         self.neighbours = 0  # other live workers on this host's CPU
@@ -99,7 +108,9 @@ class Lease:
     def renew(self, connection: sa.Connection) -> None:
         """A worker that was taken for dead comes back, without the points that it has lost."""
         values = self._pace()._asdict() | {"expires": self._database.now + self._seconds}
-        if not connection.execute(table.update().where(table.c.id == self.id).values(values)).rowcount:
+        if not connection.execute(
+            table.update().where(table.c.id == self.id).values(values)
+        ).rowcount:
             connection.execute(table.insert().values(id=self.id, **self._identity, **values))
         others = [w for w in live(connection, self._database) if w.id != self.id and w.left]
         self.neighbours = sum((w.host, w.device) == (self._identity["host"], "cpu") for w in others)
@@ -124,6 +135,8 @@ class Lease:
         self._database.giving_up.set()
         self._thread.join(5)
         with contextlib.suppress(StorageError):
-            self._database.transact(lambda c: c.execute(table.delete().where(table.c.id == self.id)))
+            self._database.transact(
+                lambda c: c.execute(table.delete().where(table.c.id == self.id))
+            )
             self._alive.release()
             _lock_file(self.id).unlink(missing_ok=True)

@@ -102,11 +102,20 @@ class Ledger:
             for job, r, curve, data in snapshots():
                 name = checkpoints.write(connection, held[job], data)
                 # A point that makes progress is not what kills its workers.
-                saved[held[job].id] = {"checkpoint": name, "rounds_trained": r, "crashes": 0, "cap": None}
+                saved[held[job].id] = {
+                    "checkpoint": name,
+                    "rounds_trained": r,
+                    "crashes": 0,
+                    "cap": None,
+                }
                 curves[held[job].id] = curve
             self.database.lock(connection)  # only now: the chunks may have taken minutes
             mine = self.held(connection)
-            moved = [p for p in mine if p.id in saved and saved[p.id]["rounds_trained"] != p.rounds_trained]
+            moved = [
+                p
+                for p in mine
+                if p.id in saved and saved[p.id]["rounds_trained"] != p.rounds_trained
+            ]
             points.update(connection, ((point, saved[point.id]) for point in moved))
             self.mirror.draw(connection, {point.trial_id: curves[point.id] for point in moved})
             checkpoints.tidy(connection, list(saved))

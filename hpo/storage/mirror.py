@@ -70,7 +70,11 @@ class Mirror:
             return found
         self._insert(connection, "studies", [{"study_name": name}])
         study = self.study(connection, name, definition)
-        direction = {"study_id": study, "direction": definition["direction"].upper(), "objective": 0}
+        direction = {
+            "study_id": study,
+            "direction": definition["direction"].upper(),
+            "objective": 0,
+        }
         self._insert(connection, "study_directions", [direction])
         self.describe(connection, study, definition)
         return study
@@ -129,7 +133,10 @@ class Mirror:
         self._insert(connection, "trial_intermediate_values", rows)
 
     def finish(
-        self, connection: sa.Connection, ended: Sequence[tuple[Point, Result]], definition: Definition
+        self,
+        connection: sa.Connection,
+        ended: Sequence[tuple[Point, Result]],
+        definition: Definition,
     ) -> None:
         """A diverged trial is complete, with the worst value and a flag, so that TPE avoids it."""
         values, attributes = [], []
@@ -150,7 +157,9 @@ class Mirror:
             self._break_ties(connection, name, definition)
 
     def fail(self, connection: sa.Connection, point: Point, error: str) -> None:
-        self._close(connection, [point], "FAIL", _attributes("trial_id", point.trial_id, {"error": error}))
+        self._close(
+            connection, [point], "FAIL", _attributes("trial_id", point.trial_id, {"error": error})
+        )
 
     def _close(
         self, connection: sa.Connection, points: list[Point], state: str, attributes: list[Any]
@@ -170,7 +179,9 @@ class Mirror:
             .where(trials.c.study_id == self.find(connection, name), values.c.value.is_not(None))
         )
         order = values.c.value.desc() if worse < 0 else values.c.value
-        (first, best), *rest = connection.execute(of_study.order_by(order, trials.c.number).limit(2))
+        (first, best), *rest = connection.execute(
+            of_study.order_by(order, trials.c.number).limit(2)
+        )
         if rest and rest[0].value == best != definition["worst"]:
             equal = of_study.with_only_columns(values.c.trial_id).where(values.c.value == best)
             later = values.update().where(values.c.trial_id.in_(equal), values.c.trial_id != first)
@@ -190,7 +201,9 @@ def _attributes(column: str, id: int | None, values: Mapping[str, Any]) -> list[
     return [{column: id, "key": k, "value_json": json.dumps(v)} for k, v in values.items()]
 
 
-def _params(by_trial: Mapping[Any, Mapping[str, Any]], definition: Definition) -> list[dict[str, Any]]:
+def _params(
+    by_trial: Mapping[Any, Mapping[str, Any]], definition: Definition
+) -> list[dict[str, Any]]:
     from optuna.distributions import distribution_to_json
 
     forms = {key: distribution(axis) for key, axis in definition["space"].items()}

@@ -62,7 +62,9 @@ def progress(
             rounds=max(sum(goal.rounds for goal in aims), sum(row[2] for row in rows)),
             rounds_done=done + sum(worker.done for worker in workers),
             workers=workers,
-            best=_best(connection, names[0] if len(names) == 1 or not workers else workers[0].scenario),
+            best=_best(
+                connection, names[0] if len(names) == 1 or not workers else workers[0].scenario
+            ),
         )
 
     return database.transact(read, "read")

@@ -97,7 +97,11 @@ def begin(database: Database, order: Order) -> None:
     runs = {assignments(run[0].params): run for run in ahead}
 
     def write(connection: sa.Connection) -> None:
-        failed = table.c.scenario == name, table.c.kind.in_(sampler.kinds), table.c.state == "failed"
+        failed = (
+            table.c.scenario == name,
+            table.c.kind.in_(sampler.kinds),
+            table.c.state == "failed",
+        )
         fresh = {"state": "waiting", "trial_id": None, "crashes": 0, "rounds_trained": 0}
         connection.execute(table.update().where(*failed).values(fresh))
         history = _history(connection, order)
@@ -111,7 +115,9 @@ def begin(database: Database, order: Order) -> None:
     database.transact(write)
 
 
-def claim(connection: sa.Connection, order: Order, lease: Lease, ledger: Ledger, team: int) -> Claim:
+def claim(
+    connection: sa.Connection, order: Order, lease: Lease, ledger: Ledger, team: int
+) -> Claim:
     """Take a pack. `team` is the least number of workers that the work is shared between."""
     if held := ledger.held(connection):  # the last claim went through, but its answer was lost
         return Claim(held, True, True)
@@ -123,13 +129,17 @@ def claim(connection: sa.Connection, order: Order, lease: Lease, ledger: Ledger,
     here = table.c.scenario == name, table.c.kind.in_(sampler.kinds)
     room = math.inf
     if sampler.limit is not None:
-        room = sampler.limit - _count(connection, *here, table.c.kind == "full", table.c.number.is_not(None))
+        room = sampler.limit - _count(
+            connection, *here, table.c.kind == "full", table.c.number.is_not(None)
+        )
     mine = table.c.number.is_not(None) | ((table.c.sampler == sampler.name) & sa.literal(room > 0))
     waiting = (*here, table.c.state == "waiting", mine, table.c.id.not_in(order.foreign))
     size = _fair_share(connection, order, ledger, team, waiting, room)
     other = table.alias()
     idle = ~sa.exists().where(
-        other.c.run == table.c.run, other.c.worker.is_not(None), other.c.scenario.in_(order.relatives)
+        other.c.run == table.c.run,
+        other.c.worker.is_not(None),
+        other.c.scenario.in_(order.relatives),
     )
     found = points.select(connection, *waiting, idle, limit=size)
     if not found and sampler.adaptive and room > 0:
@@ -146,7 +156,9 @@ def claim(connection: sa.Connection, order: Order, lease: Lease, ledger: Ledger,
     return Claim(_start(connection, order, ledger, pack), True, True)
 
 
-def _count(connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> int:
+def _count(
+    connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None
+) -> int:
     rows = sa.select(table.c.id).where(*conditions).limit(limit).subquery()
     return connection.scalar(sa.select(sa.func.count()).select_from(rows)) or 0
 
@@ -181,7 +193,9 @@ def _pack(found: list[Point], room: float) -> list[Point]:
     return list(pack.values())
 
 
-def _start(connection: sa.Connection, order: Order, ledger: Ledger, pack: list[Point]) -> list[Point]:
+def _start(
+    connection: sa.Connection, order: Order, ledger: Ledger, pack: list[Point]
+) -> list[Point]:
     """Begin the points' trials, end those whose result is known, and lease the others."""
     definition = scenarios.column(connection, order.scenario.name, "definition")
     started = ledger.mirror.start(connection, (p for p in pack if p.trial_id is None), definition)
@@ -196,7 +210,11 @@ def _start(connection: sa.Connection, order: Order, ledger: Ledger, pack: list[P
         for row in connection.execute(known)
         if row.scenario in order.relatives
     }
-    answered = [(p, Result.from_json(answers[p.run, p.rounds])) for p in pack if (p.run, p.rounds) in answers]
+    answered = [
+        (p, Result.from_json(answers[p.run, p.rounds]))
+        for p in pack
+        if (p.run, p.rounds) in answers
+    ]
     ledger.finish(connection, answered, spent=False)
     leased = [point for point in pack if (point.run, point.rounds) not in answers]
     points.update(connection, ((p, {"state": "running", "worker": ledger.worker}) for p in leased))

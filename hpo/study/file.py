@@ -100,7 +100,9 @@ def _check(scenario: Scenario) -> None:
         try:
             settings = scenario.settings(params)
         except InputError as error:
-            where = f" (in the scenario {described(scenario.compared)})" if scenario.compared else ""
+            where = (
+                f" (in the scenario {described(scenario.compared)})" if scenario.compared else ""
+            )
             raise InputError(f"{error}{where}") from None
         if (settings.metric, settings.select_on) != (
             scenario.example.metric,

@@ -79,7 +79,9 @@ def parse_axis(key: str, spec: Any) -> Axis:
         raise unknown(f"key of the axis {key}:", name, RANGE_KEYS)
     if "log10" in spec:
         if len(spec) > 1:
-            raise InputError(f"{key} has log10 beside {min(spec.keys() - {'log10'})}; keep one form")
+            raise InputError(
+                f"{key} has log10 beside {min(spec.keys() - {'log10'})}; keep one form"
+            )
         values = [10.0**power for power in checked(f"{key}.log10", _Exponents, spec["log10"])]
         _refuse_empty(key, values)
         return _range(key, min(values), max(values), True, bool(takes_whole_numbers(key)), values)

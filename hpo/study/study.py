@@ -86,7 +86,9 @@ class Study:
                 case Choices():
                     params[key] = trial.suggest_categorical(key, axis.grid)
                 case Range(whole=True):
-                    params[key] = trial.suggest_int(key, int(axis.low), int(axis.high), log=axis.log)
+                    params[key] = trial.suggest_int(
+                        key, int(axis.low), int(axis.high), log=axis.log
+                    )
                 case Range():
                     params[key] = trial.suggest_float(key, axis.low, axis.high, log=axis.log)
         with within(self.source):
