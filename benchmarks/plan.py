@@ -28,8 +28,8 @@ def main() -> None:
                 "run", "--study", study, "--sampler", sampler, "--name", number, folder=folder
             )
             print(
-                f"{Path(study).stem}, {sampler}: predicted {cost['seconds']:.1f} s, took {wall:.1f} s "
-                f"({cost['seconds'] / wall - 1:+.0%}); planning took {planning:.0f} s",
+                f"{Path(study).stem}, {sampler}: predicted {cost['seconds']:.1f} s, "
+                f"took {wall:.1f} s ({cost['seconds'] / wall - 1:+.0%}); plan: {planning:.0f} s",
                 flush=True,
             )
 

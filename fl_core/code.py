@@ -1,7 +1,7 @@
 """The code behind a part: loading it, calling it, and pointing at a user's failing line."""
 
 import functools
-import importlib.util
+import importlib
 import inspect
 import operator
 import pkgutil
@@ -19,7 +19,6 @@ from fl_core.parts import Part, reference
 
 _LIBRARIES = [
     Path(__file__).parent,
-    Path(__file__).parent.with_name("hpo"),
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib", "scripts")),
 ]
 
@@ -33,12 +32,7 @@ def load(part: Part) -> Any:
     if not part.own:
         return _built_in(home, name)
     with blamed(f"{part.kind} could not be loaded"):
-        if not home.endswith(".py"):
-            module = importlib.import_module(home)
-        elif Path(home).is_file():
-            module = _file(Path(home), Path(home).read_bytes())
-        else:
-            raise InputError(f"{part.kind}: there is no file {home}")
+        module = _file(Path(home)) if home.endswith(".py") else importlib.import_module(home)
     try:
         return operator.attrgetter(name)(module)
     except AttributeError:
@@ -51,9 +45,21 @@ def _built_in(home: str, name: str) -> Any:
     return pkgutil.resolve_name(f"{home}:{name}")
 
 
+def reread() -> None:
+    """Look at users' files again. Until then, editing one does not change what is running."""
+    _file.cache_clear()
+
+
 @functools.cache
-def _file(path: Path, source: bytes) -> ModuleType:
-    """Run a file as a module, once for each content. It may import the files beside it."""
+def _file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    return _module(path, path.read_bytes())
+
+
+@functools.cache
+def _module(path: Path, source: bytes) -> ModuleType:
+    """Run a file, once for each content. It may import the files beside it."""
     module = ModuleType(f"{path.stem}@{hash((path, source)):x}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module

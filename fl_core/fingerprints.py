@@ -5,6 +5,7 @@ import functools
 import hashlib
 import inspect
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 
 from fl_core import code
+from fl_core.data.source import Source
 from fl_core.parts import Part, reference
 
 
@@ -53,13 +55,18 @@ def _function(function: Any) -> Any:
     return [text, constants, used]
 
 
+def of_data(source: Source) -> str:
+    return of(source.train, source.validation, source.test, source.owners)
+
+
 def of_code(part: Part) -> str:
     """A digest of a user's own part: its file, and the files beside it that it imports."""
     loaded = code.load(part)
-    if reference(part.target) is None:
+    if (found := reference(part.target)) is None:
         return of(loaded)
-    home = str(part.target).rpartition(":")[0]
-    path = home if home.endswith(".py") else inspect.getfile(__import__(home, fromlist=["_"]))
+    path = found[0] if found[0].endswith(".py") else inspect.getfile(sys.modules[found[0]])
+    if not path.endswith(".py"):  # compiled code
+        return of(loaded)
     return of(sorted(_sources(Path(path), {}).values()))
 
 

@@ -38,7 +38,9 @@ class Lanes:
             kind: {k: zeros() if isinstance(v, Tensor) else v for k, v in constants.items()}
             for kind, constants in lineup.local.items()
         }
-        self._memories = [defaultdict(partial(torch.zeros_like, w)) for w in self._weights.values()]
+        self._memories: list[dict[str, Tensor]] = [
+            defaultdict(partial(torch.zeros_like, w)) for w in self._weights.values()
+        ]
         self._corrections = self._bound("correction")
         self._optimisers = self._bound("client")
         self._lrs = [_along(self._rate, w) for w in self._weights.values()]

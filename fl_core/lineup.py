@@ -19,7 +19,7 @@ def value_key(value: Any) -> Hashable:
 
 
 def pack_key(settings: Settings) -> Hashable:
-    key = []
+    key: list[Hashable] = []
     for name, value in settings.__dict__.items():
         if name in _BATCHED:
             fixed = {k: type(v) if type(v) is float else v for k, v in value.constants.items()}

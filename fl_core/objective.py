@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from fl_core import fingerprints, rates
+from fl_core import code, fingerprints, rates
 from fl_core import task as tasks
 from fl_core.clients import Clients
 from fl_core.compute import Compute
 from fl_core.data.loading import load
 from fl_core.data.source import Source
 from fl_core.engine.machine import Machine
+from fl_core.errors import InputError
 from fl_core.lineup import pack_key, value_key
 from fl_core.parts import Part
 from fl_core.rehearsal import rehearse
@@ -22,6 +23,7 @@ class Simulator:
     """Trains any settings on one device. It keeps the latest data set and model at hand."""
 
     def __init__(self, compute: Compute | None = None) -> None:
+        code.reread()
         self.compute = compute or Compute()
         self.machine = Machine(self.compute)
         self._source: dict[Hashable, Source] = {}
@@ -33,7 +35,10 @@ class Simulator:
         key = value_key(settings.data), value_key(settings.loss)
         if key not in self._source:
             self._source.clear()
-            self._source[key] = load(settings.data, settings.loss, self.compute.data_folder)
+            source = load(settings.data, settings.loss, self.compute.data_folder)
+            if key in self._digests and self._digests[key] != fingerprints.of_data(source):
+                raise InputError("the data has changed since the study started")
+            self._source[key] = source
         return self._source[key]
 
     def task(self, settings: Settings) -> tasks.Task:
@@ -71,12 +76,8 @@ class Simulator:
         data = part.kind == "data"
         key = (value_key(part), value_key(settings.loss)) if data else part.target
         if key not in self._digests:
-            if data:
-                source = self.source(settings)
-                arrays = source.train, source.validation, source.test, source.owners
-                self._digests[key] = fingerprints.of(arrays)
-            else:
-                self._digests[key] = fingerprints.of_code(part)
+            of_data = data and fingerprints.of_data(self.source(settings))
+            self._digests[key] = of_data or fingerprints.of_code(part)
         return self._digests[key]
 
     def horizon(self, settings: Settings) -> int | None:

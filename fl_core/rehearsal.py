@@ -9,6 +9,7 @@ from fl_core.algorithms import schedules, server
 from fl_core.errors import InputError
 from fl_core.lineup import Lineup
 from fl_core.rates import Memory, Schedule
+from fl_core.seeding import seeded
 from fl_core.settings import Settings
 from fl_core.simulation import server_step
 from fl_core.state import State
@@ -44,12 +45,12 @@ def _server(task: Task, settings: Settings) -> None:
     for trials in (1, 2):
         lineup, weights = Lineup([settings] * trials, network.device), updates[:trials] + 1
         memory: dict[str, torch.Tensor] = {}
-        with network.seeded(0):
+        with seeded(0, network.device):
             for r in range(2):
                 state = State(r, weights, weights[:, :0], [], memory)
                 direction, memory = server_step(lineup, state, updates[:trials].clone())
         directions.append(direction[0])
-    if not torch.allclose(*directions, rtol=1e-3, atol=1e-6, equal_nan=True):
+    if not torch.allclose(directions[0], directions[1], rtol=1e-3, atol=1e-6, equal_nan=True):
         raise InputError(
             f'server "{settings.server.name}" mixes trials or draws random numbers. `update` has '
             "one row for each trial; reduce along dim=1, as in update.norm(dim=1, keepdim=True)"

@@ -1,7 +1,7 @@
 """What goes into training and what comes out. Loads without torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from fl_core.settings import Settings
@@ -44,7 +44,7 @@ class Result:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Result":
-        return cls(**stored | {"curve": tuple(Mark(*mark) for mark in stored["curve"])})
+        return replace(cls(**stored), curve=tuple(Mark(*mark) for mark in stored["curve"]))
 
 
 @dataclass(frozen=True)

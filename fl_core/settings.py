@@ -94,7 +94,7 @@ class Settings(BaseModel):
 
     def portable(self) -> dict[str, Any]:
         """Every setting and constant by its dotted key, without paths."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in self.__dict__.items():
             if isinstance(value, Part):
                 flat |= {f"{key}.{name}": item for name, item in value.portable().items()}

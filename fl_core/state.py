@@ -46,5 +46,10 @@ class State:
     def join(cls, states: Sequence["State"], device: torch.device) -> "State":
         """States of the same round, as one."""
         each = [state.tensors() for state in states]
-        joined = {name: torch.cat([t[name] for t in each]).to(device) for name in each[0]}
+        # Only packs with a trial that needs `previous` keep it; the others' trials ignore it.
+        examples = {name: tensor for tensors in each for name, tensor in tensors.items()}
+        joined = {
+            name: torch.cat([t[name] if name in t else 0 * like for t in each]).to(device)
+            for name, like in examples.items()
+        }
         return cls.of(states[0].r, [s for state in states for s in state.schedules], joined)

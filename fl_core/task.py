@@ -18,6 +18,7 @@ from fl_core.engine.engines import Loss
 from fl_core.engine.machine import Machine
 from fl_core.engine.network import Network
 from fl_core.errors import InputError, within
+from fl_core.seeding import seeded
 from fl_core.settings import Settings
 from fl_core.streams import stream
 
@@ -85,9 +86,8 @@ def _module(settings: Settings, data: FederatedData) -> nn.Module:
     with (
         within(f'model "{part.name}" cannot be built for inputs of shape {data.input_shape}'),
         code.blamed("it raised"),
-        torch.random.fork_rng(devices=[]),
+        seeded(settings.seed),
     ):
-        torch.default_generator.manual_seed(settings.seed % 2**63)
         module = code.call(build, offered, part.constants)
         if not isinstance(module, nn.Module):
             raise InputError(f"it returned a {type(module).__name__}, not a torch.nn.Module")
@@ -96,8 +96,7 @@ def _module(settings: Settings, data: FederatedData) -> nn.Module:
 
 def _first_output(module: nn.Module, x: Tensor, seed: int) -> Any:
     """Lazy layers draw their weights in this pass."""
-    with torch.no_grad(), torch.random.fork_rng(devices=[x.device] if x.is_cuda else []):
-        torch.manual_seed(seed % 2**63)
+    with torch.no_grad(), seeded(seed, x.device):
         return module.eval()(x.contiguous())
 
 

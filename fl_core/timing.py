@@ -54,12 +54,13 @@ def pace(simulator: Simulator, settings: Settings, trials: int, seconds: float) 
     (start, before), (stop, after) = marks[len(marks) // 3], marks[-1]
     each = (stop - start) / (after - before)
     task = simulator.task(settings)
-    initial = task.network.initial_weights, task.network.initial_statistics
+    weights = task.network.initial_weights.repeat(trials, 1)
+    statistics = task.network.initial_statistics.repeat(trials, 1)
 
     def evaluation(split: Split) -> float:
         def first(samples: int) -> None:
             part = Split(split.x[:samples], split.y[:samples])
-            scores(task, *(t.repeat(trials, 1) for t in initial), part, lambda _: None)
+            scores(task, weights, statistics, part, lambda _: None)
 
         with task.machine.working():
             return _extrapolated(first, len(split.y), seconds / 8)

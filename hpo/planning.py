@@ -117,8 +117,8 @@ def plan(
     ]
     engine = simulator.task(study.scenarios[-1].example).engine
     summary = (
-        f"{study.name}: {len(study.scenarios)} scenario{'s' * (len(study.scenarios) > 1)} on "
-        f"{simulator.machine.name}, {engine.name} engine, packs of up to {max(sizes.values())} trials"
+        f"{study.name} on {simulator.machine.name}: {engine.name} engine, packs of up to "
+        f"{max(sizes.values())} trials" + f", {len(sizes)} scenarios" * (len(sizes) > 1)
     )
     return Plan(
         summary,

@@ -89,6 +89,8 @@ def confirm(
             raise InputError(f'"{record.scenario.name}" has no finished trial; `hpo run` it first')
         leaders = list(distinct.values())[:top]
         for params in leaders:
+            if params.keys() != record.scenario.space.axes.keys():
+                raise InputError(f"{study.source}: [search] has other axes now; `hpo run` it first")
             record.scenario.settings(params)
         plans.append(Confirm(record.scenario, leaders, seeds))
     _work(study, plans, storage, [], **options)

@@ -1,4 +1,4 @@
-"""The GPU path. Where there is no GPU, a CPU runs it with the GPU's rules and a tape for a graph."""
+"""The GPU path. A CPU runs it too, with the GPU's rules and a tape in place of a graph."""
 
 import pytest
 import torch

@@ -14,6 +14,7 @@ from torch.utils.data import TensorDataset
 
 from fl_core import Compute, InputError, Objective, Settings, simulate
 from fl_core.objective import Simulator
+from fl_core.runs import Job
 from tests import reference
 from tests.commands import hpo, write
 
@@ -254,3 +255,27 @@ def test_own_parts_equal_their_built_in_twins(small):
     want = Objective(twin).many([{"server.momentum": beta} for beta in (0.2, 0.7)])
     assert own.direction == "minimize" and got[0].score != got[1].score
     assert [r.score for r in got] == pytest.approx([100 - r.score for r in want])
+
+
+def test_an_unseeded_random_split_is_the_same_each_time():
+    def load():
+        whole = TensorDataset(torch.randn(90, 2), torch.arange(90) % 2)
+        return torch.utils.data.random_split(whole, [70, 20])
+
+    assert digest(load) == digest(load)
+
+
+def test_editing_files_does_not_change_a_running_study(small):
+    Path("own.py").write_text("def rule(update): return update, {}")
+    settings, simulator = Settings(**small, server="own.py:rule"), Simulator()
+    before = simulator.run([Job(settings)])
+    Path("own.py").write_text("def rule(update): return -update, {}")
+    assert simulator.run([Job(settings)]) == before != Simulator().run([Job(settings)])
+
+    arrays = dict(np.load(small["data"]))
+    np.savez("d.npz", **arrays)
+    copied = settings.replace({"data": "d.npz"})
+    simulator.fingerprints(copied), simulator.source(settings)
+    np.savez("d.npz", **arrays | {"x_test": arrays["x_test"] + 1})
+    with pytest.raises(InputError, match="data has changed"):
+        simulator.source(copied)

@@ -1,5 +1,7 @@
 """A trial's result does not depend on its company."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -120,3 +122,14 @@ def test_a_shrinking_pack_is_not_captured_again_and_again(small, monkeypatch):
     )
     Simulator().run(jobs(small, [{"rounds": r, "local_steps": 1} for r in range(1, 65)]))
     assert len(made) <= 24
+
+
+def test_checkpoints_from_different_packs_resume_together(small):
+    simulator, resumed = Simulator(), []
+    pair = jobs(small, [{}, {"schedules": "fedhyper-con", "client_lr": 0.3}])
+    for job in pair:
+        training = simulator.training([job])
+        training.advance(), training.advance()
+        resumed.append(replace(job, checkpoint=next(training.snapshots()).checkpoint))
+    for got, want in zip(simulator.run(resumed), simulator.run(pair), strict=True):
+        assert_alike(got, want)

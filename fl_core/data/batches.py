@@ -30,23 +30,22 @@ def cohort(data: FederatedData, settings: Settings, r: int, least_batch: int) ->
     rng = stream(settings.seed, "cohort", r)
     clients = np.sort(rng.choice(len(data.sizes), settings.per_round, replace=False))
     shares = data.sizes[clients] / data.sizes[clients].sum()
-    width = batch_width(data, settings)
     visits = [
-        _visit(data, settings, r, int(client), float(share), width, least_batch)
+        _visit(data, settings, r, int(client), float(share), least_batch)
         for client, share in zip(clients, shares, strict=True)
     ]
     return sorted(visits, key=lambda visit: -len(visit.draws))
 
 
 def batch_width(data: FederatedData, settings: Settings) -> int:
-    return min(settings.batch_size, int(data.sizes.max()))
+    return min(settings.batch_size, data.largest)
 
 
 def _visit(
-    data: FederatedData, settings: Settings, r: int, client: int, share: float, width: int, least: int
-) -> Visit:  # fmt: skip
+    data: FederatedData, settings: Settings, r: int, client: int, share: float, least: int
+) -> Visit:
     rng = stream(settings.seed, "batches", r, client)
-    rows = data.clients[client]
+    rows, width = data.clients[client], batch_width(data, settings)
     counts = np.minimum(width, len(rows) - np.arange(0, len(rows) - least + 1, width))
     steps = settings.local_steps or len(counts) * (settings.local_epochs or 0)
     epochs = np.stack([rng.permutation(rows) for _ in range(-(-steps // len(counts)))])

@@ -59,7 +59,7 @@ def read(
 
 
 def _decimal(body: str, sep: str) -> str:
-    """Outside semicolon files, "1,234" alone may have a thousands separator, and decides nothing."""
+    """Outside semicolon files, "1,234" may have a thousands separator, and decides nothing."""
     edge, thousands = re.escape(sep), "" if sep == ";" else r"(?![1-9]\d?\d?,\d{3}\b)"
     cell = rf'(^|{edge})[ "]*[-+]?{thousands}\d*,\d+([eE][-+]?\d+)?[ "]*({edge}|$)'
     return "," if sep != "," and "," in body and re.search(cell, body, re.MULTILINE) else "."

@@ -38,6 +38,7 @@ class FederatedData:
             validation = x[held], y[held]
         self.clients = _clients(source, rows, settings)
         self.sizes = np.array([len(client) for client in self.clients])
+        self.largest = int(self.sizes.max())
 
         def on_device(x: np.ndarray, y: np.ndarray) -> Split:
             return Split(torch.as_tensor(x, device=device), torch.as_tensor(y, device=device))

@@ -7,6 +7,7 @@ from fl_core.data import own
 from fl_core.data.source import Source, checked
 from fl_core.errors import InputError, within
 from fl_core.parts import Part, is_path
+from fl_core.seeding import seeded
 
 
 def load(data: Part, loss: Part, folder: Path) -> Source:
@@ -19,5 +20,5 @@ def load(data: Part, loss: Part, folder: Path) -> Source:
             offered = {"folder": folder, "loss": loss_name}
             return checked(code.call(code.load(data), offered, data.constants), loss_name)
         code.check_arguments(data, ())
-        with code.blamed("it failed"):
+        with code.blamed("it failed"), seeded(0):  # so that a random split is the same each time
             return checked(own.read(code.load(data)(**data.constants)), loss_name)

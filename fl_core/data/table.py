@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,7 @@ def _codes(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     values = column.unique().tolist()
     if _is_text(column):
         values.sort(key=str.casefold)
-        for first, second in zip(values, values[1:], strict=False):
+        for first, second in pairwise(values):
             if first.casefold() == second.casefold():
                 raise InputError(
                     f'"{column.name}" has both "{first}" and "{second}"; spell them alike, or '

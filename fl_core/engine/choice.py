@@ -1,6 +1,5 @@
 """Which engine a model gets: a fixed order of preference, checked against the plain engine."""
 
-import logging
 from dataclasses import replace
 
 import torch
@@ -13,7 +12,6 @@ from fl_core.engine.replay import WARM_UP, Replayed
 from fl_core.engine.sizing import lanes_pay
 from fl_core.errors import InputError, summary
 
-log = logging.getLogger("fl_core")
 _TOLERANCE = 0.02  # rounding can flip a ReLU; a lane that sees another's data is far worse
 _BFLOAT16_TOLERANCE = 0.6
 
@@ -25,7 +23,7 @@ def choose(
     plain = Engine(network, loss)
     probe = _Probe(plain, x, y)
     lanes = wanted == "lanes" or (wanted == "auto" and lanes_pay(network, machine))
-    candidates = [LaneEngine(network, loss, pads=True, graphs=True)] if lanes else []
+    candidates: list[Engine] = [LaneEngine(network, loss, pads=True, graphs=True)] if lanes else []
     if machine.gpu and wanted != "lanes" and not network.draws:
         candidates.append(replace(plain, pads=True, graphs=True))
     if lanes:
@@ -41,11 +39,11 @@ def choose(
         raise InputError(f"this model cannot run in lanes ({reasons[-1]}); use --engine auto")
     if reasons and (engine.name == "plain" or machine.gpu):
         how = "" if engine.graphs or not machine.gpu else " without CUDA graphs"
-        log.warning("Using the %s engine%s: %s.", engine.name, how, reasons[0])
+        machine.say_once(f"Using the {engine.name} engine{how}: {reasons[0]}.")
     if not machine.bfloat16:
         return engine
     if reason := probe.fault(replace(engine, bfloat16=True), _BFLOAT16_TOLERANCE):
-        log.warning("Using float32: in bfloat16, %s.", reason)
+        machine.say_once(f"Using float32: in bfloat16, {reason}.")
     return replace(engine, bfloat16=not reason)
 
 

@@ -1,19 +1,18 @@
 """The seam between algorithms and speed: the gradients and outputs of these lanes on this batch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fl_core.engine.folding import RULES
-from fl_core.engine.kernels import PLAIN_RULES
-from fl_core.engine.layers import Layers, Rules
+from fl_core.engine.cuda import in_parallel
+from fl_core.engine.layers import Layers
 from fl_core.engine.layout import Tensors
 from fl_core.engine.network import Network
-from fl_core.engine.cuda import in_parallel
+from fl_core.seeding import seeded
 
 # (outputs [lanes, batch, ...], targets, real or None) -> each lane's mean loss
 Loss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -50,14 +49,12 @@ class Engine:
 
     def gradients(self, weights: Tensors, buffers: Tensors, batch: Batch) -> Gradients:
         def of_lane(lane: int) -> Gradients:
-            x, y, key, real = (
-                field if batch.shared or not isinstance(field, Tensor) else field[lane]
-                for field in (batch.x, batch.y, batch.key, batch.real)
-            )
+            fields: list[Any] = [batch.x, batch.y, batch.key, batch.real]
+            x, y, key, real = fields if batch.shared else (field[lane] for field in fields)
             leaves = {name: w[lane].detach().requires_grad_() for name, w in weights.items()}
             own = {name: buffer[lane] for name, buffer in buffers.items()}
             with self._forward_pass(key):
-                output = self._call(PLAIN_RULES, leaves | own, x, key, real, training=True)
+                output = self._call(leaves | own, x, key, real, training=True)
             loss = self.loss(output[None].float(), y[None], real if real is None else real[None])
             return _differentiated(loss, leaves)
 
@@ -69,21 +66,19 @@ class Engine:
         """[lanes, batch, ...] in evaluation mode."""
         lanes = [{name: t[lane] for name, t in tensors.items()} for lane in range(_lanes(tensors))]
         with torch.no_grad(), self._forward_pass(0):
-            return _stack(
-                [self._call(PLAIN_RULES, lane, x, 0, None, False) for lane in lanes]
-            ).float()
+            return _stack([self._call(lane, x, 0, None, False) for lane in lanes]).float()
 
     def _call(
-        self, rules: Rules, tensors: Tensors, x: Tensor, key: int | Tensor, real: Tensor | None,
-        training: bool,
-    ) -> Tensor:  # fmt: skip
-        return self.network(tensors, x, Layers(rules, self.network.noise, key, real), training)
+        self, tensors: Tensors, x: Tensor, key: int | Tensor, real: Tensor | None, training: bool
+    ) -> Tensor:
+        layers = Layers(self.name == "lanes", self.network.noise, key, real)
+        return self.network(tensors, x, layers, training)
 
     @contextmanager
     def _forward_pass(self, key: int | Tensor) -> Iterator[None]:
         kind = self.network.device.type
         with (
-            self.network.seeded(int(key)) if self.network.draws else nullcontext(),
+            seeded(int(key), self.network.device) if self.network.draws else nullcontext(),
             torch.autocast(kind, torch.bfloat16, cache_enabled=False)
             if self.bfloat16
             else nullcontext(),
@@ -99,8 +94,8 @@ class LaneEngine(Engine):
     def gradients(self, weights: Tensors, buffers: Tensors, batch: Batch) -> Gradients:
         leaves = {name: w.detach().requires_grad_() for name, w in weights.items()}
         fields = batch.x, batch.key, batch.real
-        axes = (None if batch.shared or not isinstance(f, Tensor) else 0 for f in fields)
-        forward = torch.vmap(partial(self._call, RULES), (0, *axes, None))
+        axis = None if batch.shared else 0
+        forward = torch.vmap(self._call, (0, axis, axis, axis, None))
         with self._forward_pass(batch.key):
             output = forward(leaves | buffers, *fields, True)
         y = batch.y.expand(len(output), *batch.y.shape) if batch.shared else batch.y
@@ -108,14 +103,14 @@ class LaneEngine(Engine):
 
     def outputs(self, tensors: Tensors, x: Tensor) -> Tensor:
         with torch.no_grad(), self._forward_pass(0):
-            return torch.vmap(lambda t: self._call(RULES, t, x, 0, None, False))(tensors).float()
+            return torch.vmap(lambda t: self._call(t, x, 0, None, False))(tensors).float()
 
 
 def _lanes(tensors: Tensors) -> int:
     return len(next(iter(tensors.values())))
 
 
-def _stack(tensors: "list[Tensor] | tuple[Tensor, ...]") -> Tensor:
+def _stack(tensors: Sequence[Tensor]) -> Tensor:
     return tensors[0][None] if len(tensors) == 1 else torch.stack(tensors)
 
 

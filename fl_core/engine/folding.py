@@ -156,10 +156,11 @@ def batch_norm(
 ) -> Tensor:  # fmt: skip
     def rule(lanes: int, x: Laned, *rest: Optional) -> Laned:
         # The lanes' running statistics are dense, so `_stacked` gives views that update them.
-        stacked = [_stacked(laned, lanes) for laned in rest]
-        if _shared(x, *rest):
-            return F.batch_norm(x[0], *stacked, training, momentum, eps), None
-        return _unfolded(F.batch_norm(_folded(x, lanes), *stacked, training, momentum, eps), lanes)
+        mean, var, w, b = (_stacked(laned, lanes) for laned in rest)
+        shared = _shared(x, *rest)
+        inputs = x[0] if shared else _folded(x, lanes)
+        y = F.batch_norm(inputs, mean, var, w, b, training, momentum, eps)
+        return (y, None) if shared else _unfolded(y, lanes)
 
     return _ByRule.apply(rule, input, running_mean, running_var, weight, bias)
 

@@ -2,7 +2,6 @@
 
 import math
 import types
-from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,9 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from fl_core.engine.folding import RULES
+from fl_core.engine.kernels import PLAIN_RULES
 from fl_core.engine.noise import Noise
 
-Rules = Mapping[Callable[..., Any], Callable[..., Any]]
 _CHANNEL_DROPOUTS = {F.dropout1d: 1, F.dropout2d: 2, F.dropout3d: 3}
 
 # Multi-head attention is one function to a mode, which then misses the dropout inside it. This
@@ -28,9 +28,10 @@ _open_attention = types.FunctionType(
 class Layers(TorchFunctionMode):
     """One forward pass. `key` picks its dropout masks; `real` marks the samples that count."""
 
-    def __init__(self, rules: Rules, noise: Noise, key: int | Tensor, real: Tensor | None) -> None:
+    def __init__(self, batched: bool, noise: Noise, key: int | Tensor, real: Tensor | None) -> None:
         super().__init__()
-        self._rules, self._noise, self._key, self._real = rules, noise, key, real
+        self._batched, self._noise, self._key, self._real = batched, noise, key, real
+        self._rules = RULES if batched else PLAIN_RULES
         self._dropouts = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -68,7 +69,7 @@ class Layers(TorchFunctionMode):
         enable_gqa: bool = False,
     ) -> Tensor:  # fmt: skip
         """The fused kernels draw their own dropout, and not all of them can be batched."""
-        if enable_gqa or not (dropout_p or F.conv2d in self._rules):
+        if enable_gqa or not (dropout_p or self._batched):
             return F.scaled_dot_product_attention(
                 query, key, value, attn_mask, dropout_p, is_causal, scale=scale,
                 enable_gqa=enable_gqa,

@@ -1,6 +1,7 @@
 """The device that a process computes on: its memory, its cores and its numeric modes."""
 
 import ctypes
+import logging
 import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -40,6 +41,7 @@ class Machine:
         self.gpu = self.device.type == "cuda"
         self.cores = compute.threads or torch.get_num_threads()
         self.neighbours = 0  # other workers on these cores; spinning on a busy core is ruinous
+        self.say_once = cache(logging.getLogger("fl_core").warning)
         _keep_freed_memory()
         self._pool = ThreadPoolExecutor(self.cores)
         if self.gpu:

@@ -1,13 +1,8 @@
 """A module, taken apart into what lanes copy and what they share."""
 
 import copy
-import pickle
-import random
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -15,6 +10,7 @@ from torch.func import functional_call
 from fl_core.engine.layers import Layers
 from fl_core.engine.layout import Layout, Tensors
 from fl_core.engine.noise import Noise
+from fl_core.seeding import random_state, seeded
 
 
 class Network:
@@ -51,36 +47,13 @@ class Network:
                 saved[storage.data_ptr()] = storage.nbytes()
             return tensor
 
-        with self.seeded(0), torch.autograd.graph.saved_tensors_hooks(note, lambda t: t):
-            start = self._random_state()
-            with _Unmasked({}, self.noise, 0, None):
+        with seeded(0, self.device), torch.autograd.graph.saved_tensors_hooks(note, lambda t: t):
+            start = random_state(self.device)
+            with _Measuring(self.noise):
                 output = functional_call(self.module.train(), after, (example,))
-            self.draws = start != self._random_state()
+            self.draws = start != random_state(self.device)
         self.activation_bytes = sum(saved.values()) + 2 * output.nbytes
         return {name: b for name, b in before.items() if not torch.equal(b, after[name])}
-
-    def _generator(self) -> torch.Generator:
-        if self.device.type == "cuda":
-            return torch.cuda.default_generators[self.device.index]
-        return torch.default_generator
-
-    def _random_state(self) -> tuple[object, ...]:
-        of_torch = self._generator().get_state().numpy().tobytes()
-        return of_torch, random.getstate(), pickle.dumps(np.random.get_state())
-
-    @contextmanager
-    def seeded(self, seed: int) -> Iterator[None]:
-        """Make repeatable what a module draws by itself, beyond dropout."""
-        generator = self._generator()
-        states = generator.get_state(), random.getstate(), np.random.get_state()
-        for sow in (generator.manual_seed, random.seed, np.random.seed):
-            sow(seed % 2**32)
-        try:
-            yield
-        finally:
-            generator.set_state(states[0])
-            random.setstate(states[1])
-            np.random.set_state(states[2])
 
     def __call__(self, tensors: Tensors, x: Tensor, layers: Layers, training: bool) -> Tensor:
         """The module's output with `tensors` in place of its own. Buffers change in place."""
@@ -123,8 +96,12 @@ class Network:
         return dict(module.cpu().state_dict())
 
 
-class _Unmasked(Layers):
-    """Dropout as a product with a fresh tensor, so that the noise pool is not counted as saved."""
+class _Measuring(Layers):
+    """Ordinary kernels, and a fresh tensor for each mask, so that saved memory can be counted."""
+
+    def __init__(self, noise: Noise) -> None:
+        super().__init__(False, noise, 0, None)
+        self._rules = {}
 
     def _dropout(self, shared_axes: int, input: Tensor, *args: object, **kwargs: object) -> Tensor:
         return input * torch.ones_like(input)

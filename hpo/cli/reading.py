@@ -29,13 +29,10 @@ def status(
         print(f"{database.address} holds no study yet.")
     for scenario in names:
         now = progress(database, [scenario])
-        print(
-            f"{scenario}: {f'{now.share:.0%}, {summary(now)}' if scenario in stored else 'not started'}"
-        )
-        for worker in now.workers:
-            print(
-                f"  worker {worker.host} pid {worker.pid} on {worker.device}: {worker.rate:.3g} rounds/s"
-            )
+        state = f"{now.share:.0%}, {summary(now)}" if scenario in stored else "not started"
+        print(f"{scenario}: {state}")
+        for w in now.workers:
+            print(f"  worker {w.host} pid {w.pid} on {w.device}: {w.rate:.3g} rounds/s")
         if not now.workers and now.ended < now.trials:
             print("  no live worker; `hpo run` resumes it")
 

@@ -46,7 +46,7 @@ def delete(
 ) -> None:
     """Remove a study's trials, reruns and checkpoints from the database."""
     from fl_core.errors import InputError
-    from hpo.storage import scenarios
+    from hpo.storage import leases, scenarios
     from hpo.storage.database import Database
     from hpo.storage.progress import progress
 
@@ -54,6 +54,7 @@ def delete(
     records = [record for record in scenarios.read(database, loaded) if record.definition]
     if not records:
         raise InputError(f'{database.address} holds no study "{loaded.scenarios[0].name}"')
+    database.transact(lambda connection: leases.bury(connection, database, expired=False))
     if workers := progress(database, [record.scenario.name for record in records]).workers:
         hosts = ", ".join(f"{worker.host} (pid {worker.pid})" for worker in workers)
         raise InputError(f"the study is being worked on by {hosts}; stop its workers first")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,12 +13,19 @@ from matplotlib.figure import Figure
 from hpo.report.tables import groups
 from hpo.storage.points import Point, ranked
 from hpo.storage.scenarios import Record
+from hpo.study.labels import Params
 from hpo.study.space import Axis, Range
 
 _MAX_PANELS = 12
 _MAX_CELLS = 40  # along a side; a finer grid is drawn as dots
-_WINNER = {"marker": "*", "s": 170, "color": "white", "edgecolors": "black", "zorder": 4}
-_DIVERGED = {"marker": "x", "color": "#c0392b", "linewidths": 1.2, "zorder": 3}
+_WINNER: dict[str, Any] = {
+    "marker": "*",
+    "s": 170,
+    "color": "white",
+    "edgecolors": "black",
+    "zorder": 4,
+}
+_DIVERGED: dict[str, Any] = {"marker": "x", "color": "#c0392b", "linewidths": 1.2, "zorder": 3}
 
 
 def _numeric(record: Record) -> list[Axis]:
@@ -27,7 +35,7 @@ def _numeric(record: Record) -> list[Axis]:
     return sorted(numeric, key=lambda a: (a.key != "server_lr", a.key != "client_lr"))[:2]
 
 
-def landscape(record: Record, winner: dict[str, object]) -> Figure | None:
+def landscape(record: Record, winner: Params) -> Figure | None:
     """Cells for a grid and dots for scattered points. Other searched settings are at their best."""
     axes, panels = _numeric(record), dict(list(groups(record).items())[:_MAX_PANELS])
     scenario, best_first = record.scenario, ranked(record.scenario, record.points)
@@ -53,7 +61,7 @@ def landscape(record: Record, winner: dict[str, object]) -> Figure | None:
         draw = _cells if gridded and len(axes) == 2 else _dots
         places = draw(plot, axes, worst_first, colours)
         starred = [xy for xy, p in zip(places, worst_first, strict=True) if p.params == winner]
-        plot.scatter([x for x, _ in starred], [y for _, y in starred], **_WINNER)  # type: ignore[arg-type]
+        plot.scatter([x for x, _ in starred], [y for _, y in starred], **_WINNER)
         plot.set_title(name, fontsize=10)
         plot.tick_params(labelsize=7)
     for plot in plots[len(panels) :]:
@@ -69,9 +77,7 @@ def landscape(record: Record, winner: dict[str, object]) -> Figure | None:
 Places = list[tuple[float, float]]
 
 
-def _cells(
-    plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: ScalarMappable
-) -> Places:
+def _cells(plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: Any) -> Places:
     ys, xs = (sorted(axis.grid) for axis in axes)
     cells = [(xs.index(p.params[axes[1].key]), ys.index(p.params[axes[0].key])) for p in points]
     best = {cell: point.score for cell, point in zip(cells, points, strict=True)}
@@ -87,9 +93,7 @@ def _cells(
     return list(cells)
 
 
-def _dots(
-    plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: ScalarMappable
-) -> Places:
+def _dots(plot: Axes, axes: Sequence[Axis], points: Sequence[Point], colours: Any) -> Places:
     """With one axis the score itself is the height, and diverged runs lie beside the worst."""
     scores = [point.score for point in points if point.score is not None]
     heights = [
@@ -113,4 +117,4 @@ def _dots(
 
 
 def _mark_diverged(plot: Axes, places: Sequence[tuple[float, float]]) -> None:
-    plot.scatter([x for x, _ in places], [y for _, y in places], 26, **_DIVERGED)  # type: ignore[arg-type]
+    plot.scatter([x for x, _ in places], [y for _, y in places], 26, **_DIVERGED)

@@ -10,7 +10,6 @@ from hpo.report.formats import Score, Table
 from hpo.report.winners import Winner, span
 from hpo.storage.points import Point, ranked
 from hpo.storage.scenarios import Record
-from hpo.study.labels import Params
 
 LEADERS = 10
 
@@ -157,7 +156,7 @@ def comparison(records: Sequence[Record], winners: Sequence[Winner | None]) -> T
             baselines[peers] = test
         elif test is not None and (baseline := baselines[peers]) is not None:
             gain = scenario.sign * (test - baseline)
-        settings: Params = {k: params.get(k, _fixed(record, k) if won else None) for k in searched}
+        settings = {k: params.get(k, _fixed(record, k) if won else None) for k in searched}
         interval = span(won.confirmation.test) if won and won.confirmation else None
         scores = map(_score, (won.score if won else None, test, gain))
         rows.append([*scenario.compared.values(), *settings.values(), *scores, interval])

@@ -24,7 +24,8 @@ _PACKS = 3, 7  # of the short rung, and of the full one
 
 
 class Budget:
-    name, kinds, adaptive, limit = "budget", SEARCH, True, None
+    name, kinds, adaptive = "budget", SEARCH, True
+    limit: int | None = None
 
     def __init__(self, scenario: Scenario, share: float, seed: int) -> None:
         space, rounds = scenario.space, scenario.example.rounds

@@ -34,7 +34,8 @@ class Standing:
 
 
 class Confirm:
-    name, adaptive, limit = "confirm", True, None
+    name, adaptive = "confirm", True
+    limit: int | None = None
     kinds: tuple[Kind, ...] = ("confirm",)
 
     def __init__(self, scenario: Scenario, leaders: list[Params], seeds: int) -> None:

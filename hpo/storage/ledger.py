@@ -95,7 +95,7 @@ class Ledger:
                 points.update(connection, ((point, _FREED | {"cap": cap}) for point, cap in caps))
 
     def save(self, held: Sequence[Point], snapshots: Callable[[], Iterable[Snapshot]]) -> int:
-        """Replace the checkpoints of a pack, all or none. Returns how many points are still held."""
+        """Replace the checkpoints of a pack, all or none. Returns how many points it holds."""
 
         def write(connection: sa.Connection) -> int:
             saved, curves = {}, {}

@@ -107,7 +107,7 @@ class Mirror:
     def respell(
         self, connection: sa.Connection, points: Iterable[Point], definition: Definition, added: Any
     ) -> None:
-        """Store all parameters anew for a changed space: Optuna allows a name one set of choices."""
+        """Store all parameters anew for a changed space: Optuna allows a name only one form."""
         from optuna.distributions import json_to_distribution
 
         trials, table = self._tables["trials"], self._tables["trial_params"]

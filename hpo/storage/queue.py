@@ -175,9 +175,8 @@ def _fair_share(
     left = _count(connection, *waiting, limit=order.pack * team)
     if order.sampler.adaptive and not left:
         left = order.pack * team
-    left = min(left, max(room, 1))
     busy = sum(worker.left for worker in crew if worker.id != ledger.worker)
-    return max(1, min(order.pack, math.ceil((left + busy) / team)))
+    return max(1, min(order.pack, math.ceil((min(left, max(room, 1)) + busy) / team)))
 
 
 def _pack(found: list[Point], room: float) -> list[Point]:

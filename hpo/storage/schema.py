@@ -1,4 +1,4 @@
-"""Our tables, which live beside Optuna's. A point and its Optuna trial change in one transaction."""
+"""Our tables, beside Optuna's. A point and its Optuna trial change in one transaction."""
 
 from sqlalchemy import (
     JSON,

@@ -88,9 +88,9 @@ def expand(stem: str, design: Design, overrides: Mapping[str, Any]) -> tuple[Sce
 
 def _picked(key: str, value: Any, options: dict[Label, Option]) -> dict[Label, Option]:
     if key.partition(".")[0] not in NAMES:
-        if (name := parts.spelling(str(value))) not in options:
+        if (variant := parts.spelling(str(value))) not in options:
             raise unknown(f"variant of {key}:", value, [str(name) for name in options])
-        return {name: options[name]}
+        return {variant: options[variant]}
     value = tables.anchored(key, value, Path())
     for name in options:
         if name == label(key, value) or name == (value if isinstance(value, str) else None):

@@ -70,7 +70,7 @@ class Study:
             varied = [k for k in first if any(s.compared[k] != first[k] for s in self.scenarios)]
             options = " ".join(f"--set {key}={first[key]}" for key in varied)
             raise InputError(
-                f"{self.source} compares {len(self.scenarios)} scenarios; pick one, as with {options}"
+                f"{self.source} has {len(self.scenarios)} scenarios; pick one, as with {options}"
             )
         return self.scenarios[0]
 
@@ -80,7 +80,7 @@ class Study:
 
     def objective(self, trial: "optuna.Trial") -> float:
         """For `optuna.Study.optimize`. It trains one trial at a time; `hpo.run` trains packs."""
-        scenario, params = self.scenario, {}
+        scenario, params = self.scenario, dict[str, Any]()
         for key, axis in scenario.space.axes.items():
             match axis:
                 case Choices():
