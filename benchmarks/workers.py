@@ -28,7 +28,7 @@ def starts(databases: dict) -> None:
         print(f"{kind}: all 16 workers started and finished {clean} times out of 20", flush=True)
 
 
-def throughput(databases: dict, workers: int = 64, points: int = 490, seconds: float = 10) -> None:
+def throughput(databases: dict, workers: int = 64, points: int = 490, seconds: float = 30) -> None:
     storage, gate = databases["PostgreSQL"]("throughput"), FORK.Barrier(workers + 1)
     flags = "--points", points, "--seconds", seconds, "--pack", 4
     team = [sleeper.start(storage, *flags, ready=gate.wait) for _ in range(workers)]
