@@ -279,3 +279,9 @@ def test_editing_files_does_not_change_a_running_study(small):
     np.savez("d.npz", **arrays | {"x_test": arrays["x_test"] + 1})
     with pytest.raises(InputError, match="data has changed"):
         simulator.source(copied)
+
+
+def test_an_accent_is_one_category_however_it_is_encoded(frame):
+    text = frame.to_csv(index=False).replace("west", "w\u00e9st")
+    Path("t.csv").write_text(text.replace("\u00e9", "e\u0301", 5), "utf-8")
+    assert Simulator().source(on(TABLE)).train[0].shape[1] == 6

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +19,7 @@ _READING_COST = 8  # bytes of memory for each byte of the file
 
 def column_key(name: str) -> str:
     """Column names are compared without letter case and surrounding space."""
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def read(
@@ -26,7 +27,7 @@ def read(
 ) -> pd.DataFrame:
     check_size(_READING_COST * path.stat().st_size)
     try:
-        text = path.read_text(encoding).removeprefix("\ufeff")
+        text = unicodedata.normalize("NFC", path.read_text(encoding).removeprefix("\ufeff"))
     except (UnicodeError, LookupError, OSError) as error:
         raise InputError(
             f"it cannot be read as UTF-8 or the given encoding ({summary(error)}); save it as "

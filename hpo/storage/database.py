@@ -63,7 +63,8 @@ class Database:
         """A wrong address is the user's to mend; a server that is starting is worth a wait."""
 
         def starting(error: BaseException) -> bool:
-            return "the database system is" in str(error) or "too many clients" in str(error)
+            signs = "the database system is", "too many clients", "closed the connection"
+            return any(sign in str(error) for sign in signs)
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(starting),
