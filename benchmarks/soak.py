@@ -29,23 +29,26 @@ def soak(storage: str, server: Server | None, faults: int, seed: int, points: in
     seconds = 6 * faults * GAP / points
     flags = "--points", points, "--seconds", seconds, "--lease", LEASE, "--checkpoint-every", 0.3
 
+    dismissed = set()
+
     def tend(replace: bool = True) -> None:
         for worker, until in list(frozen.items()):
             if time.monotonic() > until:
-                os.kill(worker.pid, signal.SIGCONT)
+                if worker.exitcode is None:
+                    os.kill(worker.pid, signal.SIGCONT)
                 del frozen[worker]
-        done["workers that ended in an error"] += sum((w.exitcode or 0) > 0 for w in workers)
+        done["workers that exited with an error"] += sum((w.exitcode or 0) > 0 for w in workers)
         workers[:] = [worker for worker in workers if worker.exitcode is None]
         while replace and len(workers) < 8:
             workers.append(sleeper.start(storage, *flags))
 
     for _ in range(faults):
+        time.sleep(rng.uniform(0.02, 2 * GAP))
+        if any(worker.exitcode == 0 and worker not in dismissed for worker in workers):
+            break  # the grid is finished
         tend()
-        time.sleep(rng.uniform(0, 2 * GAP))
         fault = rng.choices(["kill", "term", "freeze", "restart"], [10, 2, 7, 1])[0]
         victim = rng.choice([worker for worker in workers if worker not in frozen] or workers)
-        if victim.exitcode is not None:
-            continue  # the grid is finished
         done[fault] += 1
         if fault == "restart":
             _outage(storage, server)
@@ -54,7 +57,9 @@ def soak(storage: str, server: Server | None, faults: int, seed: int, points: in
             frozen[victim] = time.monotonic() + rng.uniform(1.2, 2.5) * LEASE
         else:
             os.kill(victim.pid, signal.SIGKILL if fault == "kill" else signal.SIGTERM)
+            os.kill(victim.pid, signal.SIGCONT)
             frozen.pop(victim, None)
+            dismissed.add(victim)
     tend()
     deadline = time.monotonic() + 60 + points * seconds
     while workers and time.monotonic() < deadline:
