@@ -44,10 +44,19 @@ def _hide_storage() -> None:
             return
 
 
+@app.callback()
+def _spin_less_if_busy(context: typer.Context) -> None:
+    # Between kernels OpenMP's threads spin. That gains a tenth on idle cores, and costs three
+    # times the time on busy ones. It has to be chosen before torch loads, and changes no result.
+    if context.invoked_subcommand in ("plan", "run", "confirm", "train"):
+        import psutil
+
+        busy = "GOMP_SPINCOUNT" not in os.environ and sum(psutil.cpu_percent(0.05, True)) > 50
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000" if busy else "10000")
+
+
 def main() -> None:
     _hide_storage()
-    # OpenMP's idle threads spin for milliseconds by default, which starves other processes.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     sys.path.append(os.curdir)  # "package.module:object" finds what `python` would
     for name in ("hpo", "fl_core"):
         logging.getLogger(name).handlers = [_Stderr()]
