@@ -27,8 +27,10 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seed PyTorch, Python and NumPy for the block, and then put their states back."""
     of_torch = {generator: generator.get_state() for generator in _generators(device)}
     of_python, of_numpy = random.getstate(), np.random.get_state()
-    for sow in (*(generator.manual_seed for generator in of_torch), random.seed, np.random.seed):
-        sow(seed % 2**32)
+    for generator in of_torch:
+        generator.manual_seed(seed % 2**32)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
     try:
         yield
     finally:

@@ -111,7 +111,7 @@ def _lanes(tensors: Tensors) -> int:
 
 
 def _stack(tensors: Sequence[Tensor]) -> Tensor:
-    return tensors[0][None] if len(tensors) == 1 else torch.stack(tensors)
+    return tensors[0][None] if len(tensors) == 1 else torch.stack(list(tensors))
 
 
 def _differentiated(losses: Tensor, leaves: Tensors) -> Gradients:
