@@ -23,6 +23,12 @@ LEASE = 1.5
 GAP = 0.4  # mean seconds between faults
 
 
+def _deck(faults: int, rng: random.Random) -> list[str]:
+    """One of each kind first, so that a short soak meets them all."""
+    kinds = ["kill", "freeze", "term", "restart"]
+    return (kinds + rng.choices(kinds, [10, 7, 2, 1], k=faults))[:faults]
+
+
 def soak(storage: str, server: Server | None, faults: int, seed: int, points: int = 490) -> dict:
     rng, workers, frozen, done = random.Random(seed), [], {}, Counter()
     # Long enough that the faults end before the work does.
@@ -42,12 +48,12 @@ def soak(storage: str, server: Server | None, faults: int, seed: int, points: in
         while replace and len(workers) < 8:
             workers.append(sleeper.start(storage, *flags))
 
-    for _ in range(faults):
+    tend()
+    for fault in _deck(faults, rng):
         time.sleep(rng.uniform(0.02, 2 * GAP))
         if any(worker.exitcode == 0 and worker not in dismissed for worker in workers):
             break  # the grid is finished
         tend()
-        fault = rng.choices(["kill", "term", "freeze", "restart"], [10, 2, 7, 1])[0]
         victim = rng.choice([worker for worker in workers if worker not in frozen] or workers)
         done[fault] += 1
         if fault == "restart":

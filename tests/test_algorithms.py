@@ -142,7 +142,7 @@ def test_the_score_is_the_mean_of_the_last_ten_rounds(small, metric):
     measure = {
         "accuracy": lambda y, out: 100 * accuracy_score(y, out.argmax(1)),
         "balanced-accuracy": lambda y, out: 100 * balanced_accuracy_score(y, out.argmax(1)),
-        "perplexity": lambda y, out: math.exp(log_loss(y, out.softmax(1))),
+        "perplexity": lambda y, out: math.exp(log_loss(y, out.double().softmax(1))),
     }[metric]
     settings = Settings(**small, metric=metric).replace({"rounds": 12})
     data = Simulator(Compute("cpu")).task(settings).data

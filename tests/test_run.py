@@ -230,7 +230,7 @@ def test_nothing_read_from_the_database_is_executed(small):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_an_interrupted_trial_is_resumed_to_the_same_result(small, storage, how, rounds_trained):
-    settings = small | {"rounds": 150, "server": "fedadam", "correction": "scaffold"}
+    settings = small | {"rounds": 400, "server": "fedadam", "correction": "scaffold"}
     settings |= {"metric": "perplexity", "server_schedule": "plateau"}
     write(settings)
     flags = "--storage", storage
@@ -244,7 +244,7 @@ def test_an_interrupted_trial_is_resumed_to_the_same_result(small, storage, how,
     if how == signal.SIGINT:
         assert (process.returncode, row["state"]) == (1, "waiting") and "Traceback" not in err
     ok(*RUN, *flags)
-    assert 0 < rounds_trained() == 150 - row["rounds_trained"] < 150
+    assert 0 < rounds_trained() == 400 - row["rounds_trained"] < 400
     assert trials(*flags)[0]["score"] == fl_core.simulate(fl_core.Settings(**settings)).score
 
 
