@@ -97,7 +97,7 @@ def _module(settings: Settings, data: FederatedData) -> nn.Module:
 def _first_output(module: nn.Module, x: Tensor, seed: int) -> Any:
     """Lazy layers draw their weights in this pass."""
     with torch.no_grad(), seeded(seed, x.device):
-        return module.eval()(x.contiguous())
+        return module.eval()(x.clone(memory_format=torch.contiguous_format))
 
 
 def _check_output(output: Any, y: Tensor, settings: Settings, source: Source) -> None:

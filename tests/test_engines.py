@@ -176,3 +176,19 @@ def test_training_leaves_the_callers_modes_alone(small):
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.get_num_threads() == threads
     assert torch.tensor(1e-40) * 2 > 0
+
+
+@pytest.mark.parametrize("engine", ["lanes", "plain"])
+def test_a_model_may_view_what_it_made_of_grey_images(engine):
+    """With one channel, a channels-last batch also passes for a contiguous one."""
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.head = torch.nn.Conv2d(1, 4, 3), torch.nn.Linear(144, 10)
+
+        def forward(self, x):
+            return self.head(self.conv(x).view(-1, 144))
+
+    settings = Settings(data="digits", model=Net, clients=4, per_round=2, rounds=3, client_lr=0.1)
+    assert simulate(settings.replace({"partition": "iid"}), engine=engine).score > 80
