@@ -75,7 +75,7 @@ class Budget:
     def goal(self, history: Sequence[Point]) -> Goal:
         missing = self._missing(history)
         rounds = sum(p.rounds for p in history) + sum(r * n for r, n in missing.items())
-        return Goal(self.name, len(history) + sum(missing.values()), rounds)
+        return Goal(len(history) + sum(missing.values()), rounds)
 
     def propose(self, history: Sequence[Point], wanted: int) -> list[Proposal]:
         """A whole pack, once all earlier ones have ended, so any team gets the same points."""

@@ -49,7 +49,7 @@ class Confirm:
         if self.standings(history) is None:
             missing += [Proposal(self.leaders[0])] * len(self.measuring_seeds)
         rounds = sum(self._scenario.settings(p.params).rounds for p in missing)
-        return Goal(self.name, len(history) + len(missing), rounds + sum(p.rounds for p in history))
+        return Goal(len(history) + len(missing), rounds + sum(p.rounds for p in history))
 
     def propose(self, history: Sequence[Point], wanted: int) -> list[Proposal]:
         needed = [(params, seed) for seed in self.picking_seeds for params in self.leaders]

@@ -21,7 +21,7 @@ class Grid:
         begun = [point for point in history if point.number is not None]
         missing = self.propose(begun, 0)
         rounds = sum(int(p.params.get("rounds", self._rounds)) for p in missing)
-        return Goal(self.name, len(begun) + len(missing), rounds + sum(p.rounds for p in begun))
+        return Goal(len(begun) + len(missing), rounds + sum(p.rounds for p in begun))
 
     def propose(self, history: Sequence[Point], wanted: int) -> list[Proposal]:
         full = [point for point in history if point.kind == "full"]

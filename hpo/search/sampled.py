@@ -27,7 +27,7 @@ class Sampled:
     def goal(self, history: Sequence[Point]) -> Goal:
         missing = max(0, self._trials - sum(point.kind == "full" for point in history))
         rounds = missing * self._scenario.example.rounds + sum(p.rounds for p in history)
-        return Goal(self.name, len(history) + missing, rounds)
+        return Goal(len(history) + missing, rounds)
 
     def batches(self) -> list[tuple[int, int]]:
         """The trials and rounds of each proposal, where the device sets no limit."""

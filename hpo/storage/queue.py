@@ -23,7 +23,6 @@ Identified = tuple[Proposal, str, int]  # with its run's identity and its rounds
 class Goal(NamedTuple):
     """What a sampler means to reach, counting all that the scenario has begun already."""
 
-    sampler: str
     trials: int
     rounds: int
 
