@@ -11,11 +11,9 @@ from fl_core.data.federated import Split
 from fl_core.evaluation import scores
 from fl_core.lineup import Lineup
 from fl_core.rates import Rates
-from fl_core.runs import Job, Mark, Pulse, Result, curve_rounds, scored_rounds
+from fl_core.runs import Job, Mark, Pulse, Result, Results, curve_rounds, scored_rounds
 from fl_core.simulation import Round, run_round
 from fl_core.state import State
-
-Results = dict[int, Result]  # by budget
 
 
 @dataclass

@@ -47,6 +47,9 @@ class Result:
         return replace(cls(**stored), curve=tuple(Mark(*mark) for mark in stored["curve"]))
 
 
+Results = dict[int, Result]  # of one run, by budget
+
+
 @dataclass(frozen=True)
 class Job:
     """A run to train, with the shorter budgets that it should answer on its way."""

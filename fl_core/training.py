@@ -10,8 +10,8 @@ from fl_core.checkpoints import Checkpoint
 from fl_core.clients import Clients
 from fl_core.engine import sizing
 from fl_core.lineup import pack_key
-from fl_core.pack import Pack, Results, Trial
-from fl_core.runs import Job, Pulse, Snapshot
+from fl_core.pack import Pack, Trial
+from fl_core.runs import Job, Pulse, Results, Snapshot
 from fl_core.settings import Settings
 from fl_core.task import Task
 

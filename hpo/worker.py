@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from fl_core.code import explain
 from fl_core.errors import InputError
-from fl_core.runs import Job
+from fl_core.runs import Job, Results
 from fl_core.settings import Settings
 from hpo.storage import checkpoints, queue, unsaved
 from hpo.storage.database import Database, DiskFull, StorageError
 from hpo.storage.leases import Lease, Pace
-from hpo.storage.ledger import Ledger, Results
+from hpo.storage.ledger import Ledger
 from hpo.storage.points import Point, Proposal
 from hpo.storage.queue import Order, Sampler
 from hpo.study.labels import described

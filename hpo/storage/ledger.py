@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from fl_core.runs import Result, Snapshot
+from fl_core.runs import Result, Results, Snapshot
 from hpo.storage import checkpoints, points, scenarios, schema
 from hpo.storage.database import Database
 from hpo.storage.mirror import Mirror
@@ -15,8 +15,6 @@ from hpo.storage.points import Point
 MAX_CRASHES = 3
 table = schema.points
 _FREED = {"state": "waiting", "worker": None}
-
-Results = Mapping[int, Result]  # by budget
 
 
 class Ledger:

@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from fl_core.errors import InputError
 from fl_core.runs import Mark, Result
 from hpo.storage import schema
+from hpo.storage.definitions import Definition
 from hpo.storage.points import Point
 from hpo.study.space import distribution
 
@@ -28,8 +29,6 @@ _TRIAL_TABLES = (
 _STUDY_TABLES = (
     *("trials", "study_directions", "study_user_attributes", "study_system_attributes", "studies"),
 )
-
-Definition = Mapping[str, Any]
 
 
 def study_name(point: Point) -> str:

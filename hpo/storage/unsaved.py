@@ -1,16 +1,14 @@
 """Results that the database could not take. They wait on this host for the next worker."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
 
-from fl_core.runs import Result
+from fl_core.runs import Result, Results
 from hpo.storage import schema
 from hpo.storage.points import Point
-
-Results = Mapping[int, Result]  # by budget
 
 
 def _file(point: Point) -> Path:
